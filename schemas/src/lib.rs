@@ -4,6 +4,7 @@
 //! accepts.
 
 mod calendar;
+pub mod ddl;
 mod event;
 mod field;
 mod matching;
@@ -12,7 +13,6 @@ mod rejection;
 pub mod rows;
 mod song;
 pub mod staging;
-pub mod tables;
 
 pub use calendar::{Calendar, TS_RANGE, parse_time, parse_time_flag};
 pub use event::{Event, Play, PlayKey};

@@ -49,13 +49,13 @@ impl<'a> Value<'a> {
 
 /// A table's columns in the order of its rows' values, the primary key first.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub table: &'static str,
+pub struct Table {
+    pub name: &'static str,
     pub key_len: usize,
     pub columns: &'static [(&'static str, Type)],
 }
 
-impl Layout {
+impl Table {
     pub fn names(&self) -> Vec<&'static str> {
         self.columns.iter().map(|&(name, _)| name).collect()
     }
@@ -69,7 +69,7 @@ impl Layout {
 
 macro_rules! layout {
     ($table:literal, key $key_len:literal: $($column:ident $type:ident),* $(,)?) => {
-        &Layout { table: $table, key_len: $key_len, columns: &[$((stringify!($column), Type::$type)),*] }
+        &Table { name: $table, key_len: $key_len, columns: &[$((stringify!($column), Type::$type)),*] }
     };
 }
 
@@ -95,7 +95,7 @@ pub struct Link<'a> {
 }
 
 /// The two columns of the [`Link`] come last.
-pub const SONGPLAYS: &Layout = layout!("songplays", key 4:
+pub const SONGPLAYS: &Table = layout!("songplays", key 4:
     start_time Time, user_id BigInt, session_id BigInt, item_in_session BigInt, songplay_id Uuid, level Text,
     location Text, user_agent Text, song_title Text, artist_name Text, length Double, match_key BigInt,
     song_id Text, artist_id Text,
@@ -120,7 +120,7 @@ pub fn songplay<'a>(play: &'a Play, link: Option<Link<'a>>) -> [Value<'a>; 14] {
     ]
 }
 
-pub const USERS: &Layout = layout!("users", key 1:
+pub const USERS: &Table = layout!("users", key 1:
     user_id BigInt, first_name Text, last_name Text, gender Text, level Text,
     last_start_time Time, last_session_id BigInt, last_item_in_session BigInt,
 );
@@ -139,7 +139,7 @@ pub fn user<'a>(play: &'a Play) -> [Value<'a>; 8] {
     ]
 }
 
-pub const TIME: &Layout = layout!("time", key 1:
+pub const TIME: &Table = layout!("time", key 1:
     start_time Time, hour Int, day Int, week Int, month Int, year Int, weekday Int, iso_year Int,
 );
 
@@ -149,7 +149,7 @@ pub fn time(ts: i64) -> [Value<'static>; 8] {
     [instant(ts), Int(hour), Int(day), Int(week), Int(month), Int(year), Int(weekday), Int(iso_year)]
 }
 
-pub const SONGS: &Layout = layout!("songs", key 1:
+pub const SONGS: &Table = layout!("songs", key 1:
     song_id Text, title Text, artist_id Text, year Int, duration Double,
     artist_name Text, artist_location Text, artist_latitude Double, artist_longitude Double, match_key BigInt,
 );
@@ -185,7 +185,7 @@ pub fn stored_song<'a>(row: &[Value<'a>]) -> Option<Song<'a>> {
     })
 }
 
-pub const ARTISTS: &Layout =
+pub const ARTISTS: &Table =
     layout!("artists", key 1: artist_id Text, name Text, location Text, latitude Double, longitude Double);
 
 /// The artist's row, if this song has their lowest `song_id`.
@@ -199,7 +199,7 @@ pub fn artist<'a>(song: &'a Song) -> [Value<'a>; 5] {
     ]
 }
 
-pub const SESSION_LIBRARY: &Layout = layout!("session_library", key 4:
+pub const SESSION_LIBRARY: &Table = layout!("session_library", key 4:
     sessionid BigInt, iteminsession BigInt, userid BigInt, ts Time, artist Text, song Text, length Double,
 );
 
@@ -215,7 +215,7 @@ pub fn session_entry<'a>(play: &'a Play) -> [Value<'a>; 7] {
     ]
 }
 
-pub const USER_SESSION_LIBRARY: &Layout = layout!("user_session_library", key 4:
+pub const USER_SESSION_LIBRARY: &Table = layout!("user_session_library", key 4:
     userid BigInt, sessionid BigInt, iteminsession BigInt, ts Time, artist Text, song Text, firstname Text, lastname Text,
 );
 
@@ -232,7 +232,7 @@ pub fn user_session_entry<'a>(play: &'a Play) -> [Value<'a>; 8] {
     ]
 }
 
-pub const SONG_LISTENERS: &Layout =
+pub const SONG_LISTENERS: &Table =
     layout!("song_listeners", key 2: song Text, userid BigInt, firstname Text, lastname Text);
 
 pub fn listener<'a>(play: &'a Play) -> [Value<'a>; 4] {

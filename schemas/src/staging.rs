@@ -2,7 +2,7 @@
 //!
 //! Validation reads only the fields that the star tables need, so a value here that cannot be read is null.
 
-use crate::rows::{Layout, Type, Value, double, instant, layout, text};
+use crate::rows::{Table, Type, Value, double, instant, layout, text};
 use crate::{Event, Field, Play, Record, Song};
 
 /// Where a record lies on Kafka. A topic that is deleted and made again has another id.
@@ -14,7 +14,7 @@ pub struct Place<'a> {
 }
 
 /// `ts` is in the key because a row's folder must follow from its key.
-pub const STAGING_EVENTS: &Layout = layout!("staging_events", key 4:
+pub const STAGING_EVENTS: &Table = layout!("staging_events", key 4:
     ts Time, kafka_offset BigInt, kafka_partition Int, kafka_topic_id Text,
     artist Text, auth Text, firstName Text, gender Text, itemInSession BigInt, lastName Text, length Double,
     level Text, location Text, method Text, page Text, registration Double, sessionId BigInt, song Text,
@@ -65,7 +65,7 @@ pub fn event<T>(record: &Record, event: &Event, place: Place, take: impl FnOnce(
     ])
 }
 
-pub const STAGING_SONGS: &Layout = layout!("staging_songs", key 3:
+pub const STAGING_SONGS: &Table = layout!("staging_songs", key 3:
     kafka_offset BigInt, kafka_partition Int, kafka_topic_id Text,
     num_songs BigInt, artist_id Text, artist_latitude Double, artist_longitude Double, artist_location Text,
     artist_name Text, song_id Text, title Text, duration Double, year BigInt,

@@ -14,7 +14,7 @@ use sparkify_schemas::Rejection;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Cursor, read_all};
-use crate::position::Source;
+use crate::store::position::Source;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -17,9 +17,9 @@ use sparkify_runtime::{Cluster, Namespace};
 use sparkify_schemas::Kind;
 use tokio::sync::{oneshot, watch};
 
-use crate::metrics::Metrics;
-use crate::position::{Extents, Positions};
-use crate::sink::Profile;
+use crate::store::contract::Profile;
+use crate::store::position::{Extents, Positions};
+use crate::worker::metrics::Metrics;
 
 /// A killed member's partitions move after the session timeout.
 const TUNING: &[(&str, &str)] = &[

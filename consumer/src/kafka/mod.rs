@@ -16,7 +16,7 @@ use sparkify_schemas::Kind;
 pub use self::dead_letters::{DeadLetterSender, dead_letter, dead_letter_id, read_dead_letters};
 pub use self::feed::{Cursor, Feed, read_all};
 pub use self::group::{Assignment, Group};
-use crate::position::{Extents, Source};
+use crate::store::position::{Extents, Source};
 
 /// What the topics of these kinds hold now. Blocks.
 pub fn extents(cluster: &Cluster, kinds: &[Kind]) -> Result<Extents> {

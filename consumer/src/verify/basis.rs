@@ -6,7 +6,7 @@ use sparkify_schemas::Kind;
 
 use super::verdict::Loss;
 use crate::kafka;
-use crate::position::{Extents, Positions, next_offset};
+use crate::store::position::{Extents, Positions, next_offset};
 
 pub struct Basis {
     pub positions: Positions,

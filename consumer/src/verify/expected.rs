@@ -4,7 +4,7 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use rdkafka::Message;
 use sparkify_runtime::{Cluster, DeadLetter};
-use sparkify_schemas::rows::{self, ARTISTS, Layout, SONGS};
+use sparkify_schemas::rows::{self, ARTISTS, SONGS, Table};
 use sparkify_schemas::staging::{self, Place, STAGING_EVENTS, STAGING_SONGS};
 use sparkify_schemas::{Event, Kind, Play, Record, Song};
 use xxhash_rust::xxh3::xxh3_128;
@@ -13,7 +13,7 @@ use super::entry::{Claim, Origin};
 use super::ledger::Ledger;
 use super::{Audit, Mode};
 use crate::kafka::{Cursor, DeadLetterSender, dead_letter, dead_letter_id, read_all, read_dead_letters};
-use crate::position::next_offset;
+use crate::store::position::next_offset;
 
 /// What the dead-letter topic has.
 pub struct BadRecords {
@@ -83,8 +83,8 @@ impl Audit<'_> {
         sender.send(unsent).await
     }
 
-    fn index(&self, wanted: &Layout) -> Option<usize> {
-        self.profile.tables.iter().position(|layout| layout.table == wanted.table)
+    fn index(&self, wanted: &Table) -> Option<usize> {
+        self.profile.tables.iter().position(|layout| layout.name == wanted.name)
     }
 
     /// This and the next say whether the record is a song or a play.
@@ -122,7 +122,7 @@ impl Audit<'_> {
     fn enter_play(&self, play: &Play, origin: Option<Origin>, ledger: &mut Ledger) -> Result<()> {
         let latest = claim(origin, None);
         for (index, layout) in self.profile.tables.iter().enumerate() {
-            match layout.table {
+            match layout.name {
                 "songplays" => {
                     ledger.add(index, &rows::songplay(play, self.catalogue.link(play.match_key())), latest)?
                 }

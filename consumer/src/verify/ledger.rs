@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
-use sparkify_schemas::rows::{Layout, SONGPLAYS, SONGS, Value};
+use sparkify_schemas::rows::{SONGPLAYS, SONGS, Table, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Claim, Entry, encode};
@@ -14,7 +14,7 @@ const RECORDS_PER_BUCKET: u64 = 60_000;
 const MOST_BUCKETS: u64 = 400;
 
 pub struct Ledger {
-    tables: &'static [&'static Layout],
+    tables: &'static [&'static Table],
     /// Whether expected rows are kept whole, to be written by a repair.
     keeps_rows: bool,
     buckets: Vec<BufWriter<File>>,
@@ -29,7 +29,7 @@ fn no_room() -> String {
 }
 
 impl Ledger {
-    pub fn new(tables: &'static [&'static Layout], records: u64, keeps_rows: bool) -> Result<Ledger> {
+    pub fn new(tables: &'static [&'static Table], records: u64, keeps_rows: bool) -> Result<Ledger> {
         let count = (records / RECORDS_PER_BUCKET + 1).min(MOST_BUCKETS);
         let buckets = (0..count).map(|_| Ok(BufWriter::with_capacity(32 << 10, tempfile::tempfile()?)));
         let buckets = buckets.collect::<Result<_>>().with_context(no_room)?;
@@ -40,13 +40,13 @@ impl Ledger {
         let layout = self.tables[table];
         let [key, row, scratch] = &mut self.scratch;
         let mut digest = |values: &[Value]| encode(values, scratch).map(|()| xxh3_64(scratch).to_le_bytes());
-        let (rest, link) = values.split_at(values.len() - if layout.table == SONGPLAYS.table { 2 } else { 0 });
+        let (rest, link) = values.split_at(values.len() - if layout.name == SONGPLAYS.name { 2 } else { 0 });
         let content = digest(&rest[layout.key_len..])?;
         let link = link.iter().any(|value| *value != Value::Null).then(|| digest(link)).transpose()?;
         encode(&values[..layout.key_len], key)?;
         row.clear();
         // The songs that the store rightly holds decide what the other tables must hold.
-        if layout.table == SONGS.table || self.keeps_rows && !matches!(claim, Claim::Stored | Claim::Pending) {
+        if layout.name == SONGS.name || self.keeps_rows && !matches!(claim, Claim::Stored | Claim::Pending) {
             encode(values, row)?;
         }
         encode(&Entry { table, key, claim, content, link, row }, scratch)?;

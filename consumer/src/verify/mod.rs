@@ -21,10 +21,10 @@ use self::entry::{Claim, decode};
 use self::ledger::Ledger;
 pub use self::report::Report;
 use self::verdict::{Loss, Verdict, judge};
-use crate::catalogue::Catalogue;
 use crate::kafka;
-use crate::position::next_offset;
-use crate::sink::{Mend, Profile, Sink};
+use crate::store::catalogue::Catalogue;
+use crate::store::contract::{Mend, Profile, Sink};
+use crate::store::position::next_offset;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {

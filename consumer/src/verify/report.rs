@@ -8,14 +8,14 @@ use serde::Serialize;
 use serde_json::Value as Json;
 use sparkify_runtime::{grouped, printable};
 use sparkify_schemas::Kind;
-use sparkify_schemas::rows::{Layout, SONGS};
+use sparkify_schemas::rows::{SONGS, Table};
 
 use super::Basis;
 use super::entry::{Claim, Entry, decode};
 use super::verdict::Verdict;
-use crate::output::{Sheet, json};
-use crate::position::{Gap, topic_label};
-use crate::sink::{Profile, Quality};
+use crate::cli::output::{Sheet, json};
+use crate::store::contract::{Profile, Quality};
+use crate::store::position::{Gap, topic_label};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -57,7 +57,7 @@ pub(super) struct Account {
 struct TableCounts {
     table: &'static str,
     #[serde(skip)]
-    layout: &'static Layout,
+    layout: &'static Table,
     right: u64,
     missing: u64,
     extra: u64,
@@ -77,8 +77,8 @@ pub struct Difference {
 
 impl Report {
     pub(super) fn new(profile: &Profile, quality: Option<Quality>, links_lag: bool, samples: usize) -> Report {
-        let counts = |&layout: &&'static Layout| TableCounts {
-            table: layout.table,
+        let counts = |&layout: &&'static Table| TableCounts {
+            table: layout.name,
             layout,
             right: 0,
             missing: 0,
@@ -125,7 +125,7 @@ impl Report {
     pub(super) fn count(&mut self, table: usize, entries: &[Entry], verdict: Verdict, basis: &Basis) -> Result<()> {
         let layout = self.tables[table].layout;
         // A store's first table has a row for each play.
-        if table == 0 || layout.table == SONGS.table {
+        if table == 0 || layout.name == SONGS.name {
             let records = entries.iter().filter(|entry| matches!(entry.claim, Claim::Expected { .. })).count() as u64;
             let account = self.account(if table == 0 { Kind::Event } else { Kind::Song });
             account.duplicate += records.saturating_sub(1);
@@ -150,7 +150,7 @@ impl Report {
                 _ => None,
             });
             self.differences.push(Difference {
-                table: layout.table,
+                table: layout.name,
                 problem,
                 key: layout.names().into_iter().zip(decode(entries[0].key)?.into_iter().map(json)).collect(),
                 record: record.map(|(source, offset)| format!("{}/{}/{offset}", source.topic(), source.partition)),

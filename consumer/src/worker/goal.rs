@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use sparkify_runtime::Permanent;
 
-use crate::position::{Extents, Positions, next_offset};
+use crate::store::position::{Extents, Positions, next_offset};
 
 /// A killed member's partitions, or a lake's next flush, may rightly take this long.
 const USUAL_WAIT: Duration = Duration::from_secs(30);

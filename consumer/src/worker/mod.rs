@@ -1,6 +1,7 @@
 //! One store's loop: find its position, read from there, write, advance. After any failure, start again.
 
 mod goal;
+pub mod metrics;
 mod reader;
 
 use std::sync::Arc;
@@ -14,10 +15,10 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use self::goal::Goal;
 use self::reader::{Load, Reader};
 use crate::kafka::{self, Assignment, DeadLetterSender, Group};
-use crate::metrics::Metrics;
-use crate::position::{Extents, Gap, Moved, Positions, next_offset};
-use crate::sink::{NoTables, Pulse, Sink};
-use crate::stores::Store;
+use crate::store::Store;
+use crate::store::contract::{NoTables, Pulse, Sink};
+use crate::store::position::{Extents, Gap, Moved, Positions, next_offset};
+use crate::worker::metrics::Metrics;
 
 /// How often the store's position is compared with ours, which finds a store that was restored or dropped while idle.
 const CHECK_EVERY: Duration = Duration::from_secs(2);

@@ -13,11 +13,11 @@ use sparkify_schemas::staging::{self, STAGING_EVENTS, STAGING_SONGS};
 use sparkify_schemas::{Kind, Record};
 use tokio::sync::oneshot;
 
-use crate::batch::Batch;
 use crate::kafka::{Cursor, Feed, dead_letter};
-use crate::metrics::Tally;
-use crate::position::{Advance, Extents, Positions};
-use crate::sink::Profile;
+use crate::store::batch::Batch;
+use crate::store::contract::Profile;
+use crate::store::position::{Advance, Extents, Positions};
+use crate::worker::metrics::Tally;
 
 /// How long a batch may wait for a backlog that is slow to come.
 const LONGEST_FILL: Duration = Duration::from_secs(1);

@@ -1,0 +1,55 @@
+//! The links and the artists that follow from a set of songs.
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use sparkify_schemas::rows::{self, Link, Value};
+use sparkify_schemas::{MatchKey, Song};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::store::batch::texts::{TextId, Texts};
+
+/// Stands in for a match key. Bytes need no padding, and with 96 bits no two keys will meet.
+type Digest = [u8; 12];
+
+#[derive(Default)]
+pub struct Catalogue {
+    ids: Texts,
+    /// The lowest song id with each key, and its artist id.
+    links: HashMap<Digest, (TextId, TextId)>,
+    /// By artist id, the lowest song id and the encoded row that it gives.
+    artists: HashMap<TextId, (TextId, Box<[u8]>)>,
+}
+
+fn digest(key: MatchKey) -> Digest {
+    let mut hasher = Xxh3::new();
+    std::hash::Hash::hash(&key, &mut hasher);
+    *hasher.digest128().to_le_bytes().first_chunk().expect("it has 16 bytes")
+}
+
+impl Catalogue {
+    /// Says whether the song now gives its artist's row. A song id may be added again only with the same content.
+    pub fn add(&mut self, song: &Song) -> Result<bool> {
+        let (song_id, artist_id) = (self.ids.id(&song.song_id), self.ids.id(&song.artist_id));
+        let is_lowest = |other: Option<TextId>| other.is_none_or(|other| *song.song_id < *self.ids.get(other));
+        if let Some(key) = song.match_key().map(digest)
+            && is_lowest(self.links.get(&key).map(|(other, _)| *other))
+        {
+            self.links.insert(key, (song_id, artist_id));
+        }
+        let gives_artist = is_lowest(self.artists.get(&artist_id).map(|(other, _)| *other));
+        if gives_artist {
+            let row = postcard::to_extend(&rows::artist(song), Vec::new())?;
+            self.artists.insert(artist_id, (song_id, row.into()));
+        }
+        Ok(gives_artist)
+    }
+
+    pub fn link(&self, play: Option<MatchKey>) -> Option<Link<'_>> {
+        let &(song_id, artist_id) = self.links.get(&digest(play?))?;
+        Some(Link { song_id: self.ids.get(song_id), artist_id: self.ids.get(artist_id) })
+    }
+
+    pub fn artist_rows(&self) -> impl Iterator<Item = Result<[Value<'_>; 5]>> {
+        self.artists.values().map(|(_, row)| Ok(postcard::from_bytes(row)?))
+    }
+}

@@ -1,0 +1,167 @@
+//! One store's metrics. Each exists at zero from the start, and is updated once a batch.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Result,
+    exponential_buckets,
+};
+use sparkify_schemas::rows::SONGPLAYS;
+use sparkify_schemas::{Kind, Reason};
+
+use crate::store::contract::{Profile, Written};
+use crate::store::position::topic_label;
+
+/// Round numbers, so that an alert's threshold can be a bucket's edge and needs no interpolation.
+const FRESHNESS_BUCKETS: [f64; 19] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 75.0, 120.0, 300.0, 900.0, 3600.0,
+    86400.0,
+];
+
+/// What became of a batch's records.
+#[derive(Default)]
+pub struct Tally {
+    pub plays: u64,
+    pub songs: u64,
+    pub not_plays: u64,
+    pub dead_letters: Vec<(Kind, Reason)>,
+    /// The earliest Kafka time of a record, in epoch milliseconds.
+    pub first_sent_ms: Option<i64>,
+}
+
+impl Tally {
+    pub fn records(&self) -> u64 {
+        self.plays + self.songs + self.not_plays + self.dead_letters.len() as u64
+    }
+}
+
+pub struct Metrics {
+    records: IntCounterVec,
+    rows: IntCounterVec,
+    dead_letters: IntCounterVec,
+    song_lookups: IntCounterVec,
+    lag: IntGaugeVec,
+    freshness: Histogram,
+    batch_size: Histogram,
+    write_time: Histogram,
+    last_write: Gauge,
+    pub all_dead_letters: IntCounter,
+    pub retries: IntCounter,
+    pub rebalances: IntCounter,
+    pub assigned_partitions: IntGauge,
+    pub store_up: IntGauge,
+    pub kafka_up: IntGauge,
+    pub retention_gap: IntGauge,
+    /// What keeps `/readyz` off.
+    awaited: Mutex<Option<String>>,
+}
+
+fn register<C: Collector + Clone + 'static>(collector: Result<C>) -> Result<C> {
+    let collector = collector?;
+    prometheus::register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
+impl Metrics {
+    pub fn register(profile: &Profile) -> Result<Metrics> {
+        let opts = |name, help| Opts::new(name, help).namespace("sparkify").const_label("sink", profile.name);
+        let counters = |name, help, labels| register(IntCounterVec::new(opts(name, help), labels));
+        let counter = |name, help| register(IntCounter::with_opts(opts(name, help)));
+        let gauge = |name, help| register(IntGauge::with_opts(opts(name, help)));
+        let histogram = |name, help, buckets: Result<_>| {
+            register(Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets?)))
+        };
+        let lag = opts("lag_records", "Records not yet stored, in the partitions of this process.");
+        let last_write = opts("last_write_timestamp_seconds", "When this process last stored a batch; 0 if never.");
+        let metrics = Metrics {
+            records: counters("records_total", "Records dealt with, by outcome.", &["topic", "outcome"])?,
+            rows: counters("rows_written_total", "Rows written, by table.", &["table"])?,
+            dead_letters: counters("dead_letters_total", "Records sent to the dead-letter topic.", &["reason"])?,
+            song_lookups: counters("song_lookups_total", "Plays looked up in the catalogue when stored.", &["result"])?,
+            lag: register(IntGaugeVec::new(lag, &["topic"]))?,
+            freshness: histogram(
+                "freshness_seconds",
+                "From the sending of a batch's oldest record until the batch is stored.",
+                Ok(FRESHNESS_BUCKETS.into()),
+            )?,
+            batch_size: histogram("batch_records", "Records in a batch.", exponential_buckets(1.0, 4.0, 11))?,
+            write_time: histogram("write_seconds", "Time to store a batch.", exponential_buckets(0.001, 2.0, 16))?,
+            last_write: register(Gauge::with_opts(last_write))?,
+            all_dead_letters: counter("dead_letter_topic_records_total", "Dead letters added by any program.")?,
+            retries: counter("retries_total", "Failures that were followed by another try.")?,
+            rebalances: counter("rebalances_total", "Assignments received from the consumer group.")?,
+            assigned_partitions: gauge("assigned_partitions", "Partitions that this process reads.")?,
+            store_up: gauge("store_up", "1 if the store is taking writes, or answering while there are none.")?,
+            kafka_up: gauge("kafka_up", "1 if Kafka answered the latest look at the topics.")?,
+            retention_gap: gauge("retention_gap", "1 while the store needs records that Kafka no longer has.")?,
+            awaited: Mutex::new(Some(format!("{} to start", profile.name))),
+        };
+        for &kind in profile.kinds {
+            metrics.lag(kind);
+            metrics.records(kind, "stored");
+            metrics.records(kind, "dead_letter");
+        }
+        metrics.records(Kind::Event, "not_a_play");
+        profile.tables.iter().for_each(|layout| _ = metrics.rows.with_label_values(&[layout.name]));
+        Reason::ALL.iter().for_each(|reason| _ = metrics.dead_letters.with_label_values(&[reason.name()]));
+        if profile.tables.contains(&SONGPLAYS) {
+            ["matched", "unmatched"].iter().for_each(|result| _ = metrics.song_lookups.with_label_values(&[result]));
+        }
+        Ok(metrics)
+    }
+
+    fn records(&self, kind: Kind, outcome: &str) -> IntCounter {
+        self.records.with_label_values(&[topic_label(kind), outcome])
+    }
+
+    pub fn lag(&self, kind: Kind) -> IntGauge {
+        self.lag.with_label_values(&[topic_label(kind)])
+    }
+
+    pub fn stored(&self, tally: &Tally, written: &Written, took: Duration) {
+        let outcomes = [
+            (Kind::Event, "stored", tally.plays),
+            (Kind::Song, "stored", tally.songs),
+            (Kind::Event, "not_a_play", tally.not_plays),
+        ];
+        for (kind, outcome, count) in outcomes.into_iter().filter(|&(.., count)| count > 0) {
+            self.records(kind, outcome).inc_by(count);
+        }
+        for &(kind, reason) in &tally.dead_letters {
+            self.records(kind, "dead_letter").inc();
+            self.dead_letters.with_label_values(&[reason.name()]).inc();
+        }
+        self.count_rows(written);
+        if written.matched + written.unmatched > 0 {
+            self.song_lookups.with_label_values(&["matched"]).inc_by(written.matched);
+            self.song_lookups.with_label_values(&["unmatched"]).inc_by(written.unmatched);
+        }
+        let now = jiff::Timestamp::now().as_duration().as_secs_f64();
+        if let Some(sent_ms) = tally.first_sent_ms {
+            self.freshness.observe((now - sent_ms as f64 / 1000.0).max(0.0));
+        }
+        self.batch_size.observe(tally.records() as f64);
+        self.write_time.observe(took.as_secs_f64());
+        self.last_write.set(now);
+    }
+
+    pub fn count_rows(&self, written: &Written) {
+        for (layout, count) in &written.rows {
+            self.rows.with_label_values(&[layout.name]).inc_by(*count);
+        }
+    }
+
+    pub fn has_dead_letters(&self) -> bool {
+        Reason::ALL.iter().any(|reason| self.dead_letters.with_label_values(&[reason.name()]).get() > 0)
+    }
+
+    pub fn set_awaited(&self, awaited: Option<String>) {
+        *self.awaited.lock().expect("no holder panics") = awaited;
+    }
+
+    pub fn awaited(&self) -> Option<String> {
+        self.awaited.lock().expect("no holder panics").clone()
+    }
+}
