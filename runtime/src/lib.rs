@@ -19,4 +19,4 @@ pub use namespace::Namespace;
 pub use outage::{Outage, Permanent, is_permanent, tls_refusal};
 pub use process::{LogOptions, Shutdown, Usage, run};
 pub use s3::{S3Address, S3Options};
-pub use terminal::{grouped, printable};
+pub use terminal::{Stdout, grouped, printable};

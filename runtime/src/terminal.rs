@@ -1,6 +1,28 @@
 //! Text for people to read.
 
 use std::borrow::Cow;
+use std::io::{self, ErrorKind, Write};
+
+/// Standard output that discards what is written once its reader has gone, as after `| head`.
+///
+/// So a closed pipe changes neither what a command does nor its exit status.
+pub struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match io::stdout().write(bytes) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(bytes.len()),
+            outcome => outcome,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match io::stdout().flush() {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
 
 /// Spells out the characters that would steer a terminal, so that users' text stays text.
 pub fn printable(text: &str) -> Cow<'_, str> {

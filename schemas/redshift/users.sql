@@ -6,5 +6,6 @@ CREATE TABLE IF NOT EXISTS {ns}.users (
     level                varchar(65535),
     last_start_time      timestamp,
     last_session_id      bigint,
-    last_item_in_session bigint
+    last_item_in_session bigint,
+    last_received_time   timestamp
 ) DISTSTYLE ALL SORTKEY (user_id);

@@ -35,6 +35,8 @@ pub struct PlayKey {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Play<'a> {
     pub key: PlayKey,
+    /// When Kafka took it, if it is dated more than a day after that.
+    pub received_ts: Option<i64>,
     pub song: Cow<'a, str>,
     pub artist: Option<Cow<'a, str>>,
     pub length: Option<f64>,
@@ -73,6 +75,7 @@ impl<'a> Record<'a> {
         };
         let play = Play {
             key,
+            received_ts: None,
             song: self.key(Field::Song, MAX_TITLE_BYTES)?,
             artist: self.text(Field::Artist)?,
             length: self.length()?,
@@ -121,9 +124,20 @@ impl PlayKey {
             .expect("four numbers fit");
         Uuid::new_v5(&Uuid::nil(), &name.get_ref()[..name.position() as usize])
     }
+}
 
-    /// Orders one user's plays: the greatest gives the user's name and level.
-    pub fn recency(&self) -> (i64, i64, i64) {
-        (self.ts, self.session_id, self.item_in_session)
+/// Orders one user's plays, field by field. The greatest is the newest, and gives the user's name and level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Recency {
+    /// A play from a wrong clock counts as dated when Kafka took it, or it would stay the newest for years.
+    counted_ts: i64,
+    ts: i64,
+    session_id: i64,
+    item_in_session: i64,
+}
+
+impl Recency {
+    pub fn of(PlayKey { ts, session_id, item_in_session, .. }: PlayKey, received_ts: Option<i64>) -> Recency {
+        Recency { counted_ts: received_ts.unwrap_or(ts), ts, session_id, item_in_session }
     }
 }

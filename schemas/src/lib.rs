@@ -8,19 +8,24 @@ pub mod ddl;
 mod event;
 mod field;
 mod matching;
+mod message;
 mod record;
 mod rejection;
-pub mod rows;
 mod song;
-pub mod staging;
+mod table;
+pub mod tables;
+mod value;
 
 pub use calendar::{Calendar, TS_RANGE, parse_time, parse_time_flag};
-pub use event::{Event, Play, PlayKey};
+pub use event::{Event, Play, PlayKey, Recency};
 pub use field::Field;
-pub use matching::MatchKey;
+pub use matching::{Link, MatchKey};
+pub use message::{Content, Decoded, Message};
 pub use record::{Kind, MAX_TEXT_BYTES, Record, means_no_number};
 pub use rejection::{Reason, Rejection};
 pub use song::Song;
+pub use table::{Needs, Rows, Table, Take, Winner};
+pub use value::{Type, Value};
 
 /// The JSON Schema of a record on the events topic.
 pub const EVENT_JSON_SCHEMA: &str = include_str!("../event.schema.json");

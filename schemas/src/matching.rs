@@ -2,8 +2,8 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::Reason;
 use crate::record::{Fault, finite};
+use crate::{Reason, Value};
 
 /// Keeps five decimals of a duration exact in a whole number.
 const MAX_SECONDS: f64 = 1e10;
@@ -28,6 +28,22 @@ impl<'a> MatchKey<'a> {
     pub fn digest(&self) -> i64 {
         let texts = xxh3_64_with_seed(self.artist.as_bytes(), xxh3_64(self.title.as_bytes()));
         texts.cast_signed().wrapping_add(self.hundred_thousandths)
+    }
+}
+
+/// The song that a play matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link<'a> {
+    pub song_id: &'a str,
+    pub artist_id: &'a str,
+}
+
+impl<'a> Link<'a> {
+    /// How many of a row's last columns hold a link.
+    pub const COLUMNS: usize = 2;
+
+    pub fn values(link: Option<Self>) -> [Value<'a>; Link::COLUMNS] {
+        link.map_or([Value::Null; 2], |link| [Value::Text(link.song_id), Value::Text(link.artist_id)])
     }
 }
 

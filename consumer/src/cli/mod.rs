@@ -107,7 +107,7 @@ async fn run(cli: &Cli) -> Result<ExitCode> {
             // The generator panics if it cannot write.
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "consumer", &mut script);
-            std::io::stdout().write_all(&script)?;
+            sparkify_runtime::Stdout.write_all(&script)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -7,8 +7,8 @@ use comfy_table::presets::ASCII_MARKDOWN;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
-use sparkify_runtime::printable;
-use sparkify_schemas::rows::Value;
+use sparkify_runtime::{Stdout, printable};
+use sparkify_schemas::Value;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -42,7 +42,7 @@ impl Sheet {
     pub fn print(&self, format: Format) -> Result<()> {
         match format {
             Format::Table => print(&self.table()),
-            Format::Csv => Ok(io::stdout().write_all(&self.csv(io::stdout().is_terminal())?)?),
+            Format::Csv => Ok(Stdout.write_all(&self.csv(io::stdout().is_terminal())?)?),
             Format::Json => print_json(self),
         }
     }
@@ -106,7 +106,7 @@ pub fn plain(cell: &Json) -> String {
 
 /// Unlike `println!`, it does not panic when the reader of a pipe has gone.
 pub fn print(text: &str) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(writeln!(Stdout, "{text}")?)
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {

@@ -31,6 +31,18 @@ pub fn extents(cluster: &Cluster, kinds: &[Kind]) -> Result<Extents> {
     Ok(extents)
 }
 
+pub fn message<'a>(source: &'a Source, record: &'a impl rdkafka::Message) -> sparkify_schemas::Message<'a> {
+    sparkify_schemas::Message {
+        topic: record.topic(),
+        topic_id: &source.topic_id,
+        partition: source.partition,
+        offset: record.offset(),
+        kafka_time: record.timestamp().to_millis(),
+        key: record.key(),
+        value: record.payload().unwrap_or_default(),
+    }
+}
+
 /// Runs blocking calls without holding up the thread's other tasks.
 pub async fn ask<T: Send + 'static>(
     cluster: &Arc<Cluster>,

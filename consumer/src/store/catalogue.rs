@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use sparkify_schemas::rows::{self, Link, Value};
-use sparkify_schemas::{MatchKey, Song};
+use sparkify_schemas::tables::{self};
+use sparkify_schemas::{Link, MatchKey, Song, Value};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::store::batch::texts::{TextId, Texts};
@@ -38,7 +38,7 @@ impl Catalogue {
         }
         let gives_artist = is_lowest(self.artists.get(&artist_id).map(|(other, _)| *other));
         if gives_artist {
-            let row = postcard::to_extend(&rows::artist(song), Vec::new())?;
+            let row = postcard::to_extend(&tables::artist(song), Vec::new())?;
             self.artists.insert(artist_id, (song_id, row.into()));
         }
         Ok(gives_artist)

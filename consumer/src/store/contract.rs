@@ -6,9 +6,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use sparkify_schemas::Kind;
-use sparkify_schemas::rows::{Table, Value};
-use sparkify_schemas::staging::STAGING_EVENTS;
+use sparkify_schemas::tables::STAGING_EVENTS;
+use sparkify_schemas::{Kind, Table, Value};
 
 use crate::store::batch::Batch;
 use crate::store::position::{Advance, Positions};

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use sparkify_runtime::{Namespace, Permanent};
+use sparkify_schemas::Table;
 use sparkify_schemas::ddl::{Definition, MARK, SCHEMA_VERSION};
-use sparkify_schemas::rows::Table;
 
 use crate::store::contract::NoTables;
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
-use sparkify_schemas::staging::Place;
 use sparkify_schemas::{Kind, TS_RANGE};
 
 /// One partition of one topic. A topic that is deleted and made again has another id, and so other sources.
@@ -19,10 +18,6 @@ impl Source {
     /// The topic's name less the namespace, as stores and metrics have it.
     pub fn topic(&self) -> &'static str {
         topic_label(self.kind)
-    }
-
-    pub fn place(&self, offset: i64) -> Place<'_> {
-        Place { topic_id: &self.topic_id, partition: self.partition, offset }
     }
 
     pub fn stored(topic: &str, topic_id: String, partition: i32) -> Source {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use sparkify_schemas::rows::Value;
+use sparkify_schemas::Value;
 
 /// A record on a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub enum Claim {
     /// The store has this row.
     Stored,
     /// A record before the store's position calls for it. A greater `rank` wins over a later record.
-    Expected { origin: Origin, rank: Option<(i64, i64, i64)> },
+    Expected { origin: Origin, rank: Option<sparkify_schemas::Recency> },
     /// The catalogue as a whole calls for it.
     Derived,
     /// A record at or past the store's position touches it, and may or may not have been written yet.

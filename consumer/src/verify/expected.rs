@@ -4,9 +4,8 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use rdkafka::Message;
 use sparkify_runtime::{Cluster, DeadLetter};
-use sparkify_schemas::rows::{self, ARTISTS, SONGS, Table};
-use sparkify_schemas::staging::{self, Place, STAGING_EVENTS, STAGING_SONGS};
-use sparkify_schemas::{Event, Kind, Play, Record, Song};
+use sparkify_schemas::tables::ARTISTS;
+use sparkify_schemas::{Content, Decoded, Kind, Recency, Table, Winner};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::entry::{Claim, Origin};
@@ -45,12 +44,7 @@ impl Audit<'_> {
         read_all(settings, cursors, async |cursor, record| {
             let (index, source, position) = sources[cursor];
             let origin = Some(Origin { source: index, offset: record.offset() }).filter(|it| it.offset < position);
-            let json = record.payload().unwrap_or_default();
-            let place = source.place(record.offset());
-            let has_rows = Record::parse(json).and_then(|fields| match kind {
-                Kind::Song => fields.song().map(|song| self.enter_song(&fields, &song, place, origin, ledger)),
-                Kind::Event => fields.event().map(|event| self.enter_event(&fields, &event, place, origin, ledger)),
-            });
+            let has_rows = crate::kafka::message(source, record).decode(kind).map(|it| self.enter(&it, origin, ledger));
             let account = self.report.account(kind);
             account.records += 1;
             match has_rows.map_or_else(|rejection| Ok(Err(rejection)), |entered| entered.map(Ok))? {
@@ -87,56 +81,23 @@ impl Audit<'_> {
         self.profile.tables.iter().position(|layout| layout.name == wanted.name)
     }
 
-    /// This and the next say whether the record is a song or a play.
-    fn enter_song(
-        &self,
-        fields: &Record,
-        song: &Song,
-        place: Place,
-        origin: Option<Origin>,
-        ledger: &mut Ledger,
-    ) -> Result<bool> {
-        if let Some(index) = self.index(STAGING_SONGS) {
-            staging::song(fields, song, place, |row| ledger.add(index, row, claim(origin, None)))?;
-        }
-        if let Some(index) = self.index(SONGS) {
-            ledger.add(index, &rows::song(song), claim(origin, None))?;
-        }
-        Ok(true)
-    }
-
-    fn enter_event(
-        &self,
-        fields: &Record,
-        event: &Event,
-        place: Place,
-        origin: Option<Origin>,
-        ledger: &mut Ledger,
-    ) -> Result<bool> {
-        if let Some(index) = self.index(STAGING_EVENTS) {
-            staging::event(fields, event, place, |row| ledger.add(index, row, claim(origin, None)))?;
-        }
-        event.play.as_ref().map_or(Ok(false), |play| self.enter_play(play, origin, ledger).map(|()| true))
-    }
-
-    fn enter_play(&self, play: &Play, origin: Option<Origin>, ledger: &mut Ledger) -> Result<()> {
-        let latest = claim(origin, None);
-        for (index, layout) in self.profile.tables.iter().enumerate() {
-            match layout.name {
-                "songplays" => {
-                    ledger.add(index, &rows::songplay(play, self.catalogue.link(play.match_key())), latest)?
+    /// Says whether the record is a song or a play.
+    fn enter(&self, record: &Decoded, origin: Option<Origin>, ledger: &mut Ledger) -> Result<bool> {
+        let link = record.play().and_then(|play| self.catalogue.link(play.match_key()));
+        let mut outcome = Ok(record.play().is_some() || matches!(record.content, Content::Song(_)));
+        for (index, table) in self.profile.tables.iter().enumerate() {
+            table.row_of(record, link, &mut |row| {
+                let rank = match table.winner {
+                    Winner::LatestRecord => None,
+                    Winner::NewestPlay(recency) => recency(row),
+                    Winner::LowestSong => return,
+                };
+                if let Err(error) = ledger.add(index, row, claim(origin, rank)) {
+                    outcome = Err(error);
                 }
-                "users" => ledger.add(index, &rows::user(play), claim(origin, Some(play.key.recency())))?,
-                "time" => ledger.add(index, &rows::time(play.key.ts), latest)?,
-                "session_library" => ledger.add(index, &rows::session_entry(play), latest)?,
-                "user_session_library" => ledger.add(index, &rows::user_session_entry(play), latest)?,
-                "song_listeners" => ledger.add(index, &rows::listener(play), latest)?,
-                "songs" | "artists" | "staging_events" | "staging_songs" => {}
-                // Its rows would all be called extra.
-                table => anyhow::bail!("no rule says what {table} must hold"),
-            }
+            });
         }
-        Ok(())
+        outcome
     }
 
     pub(super) fn expect_artists(&self, ledger: &mut Ledger) -> Result<()> {
@@ -146,6 +107,6 @@ impl Audit<'_> {
 }
 
 /// `origin` is `None` for a record that the store has not passed.
-fn claim(origin: Option<Origin>, rank: Option<(i64, i64, i64)>) -> Claim {
+fn claim(origin: Option<Origin>, rank: Option<Recency>) -> Claim {
     origin.map_or(Claim::Pending, |origin| Claim::Expected { origin, rank })
 }

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
-use sparkify_schemas::rows::{SONGPLAYS, SONGS, Table, Value};
+use sparkify_schemas::tables::{SONGPLAYS, SONGS};
+use sparkify_schemas::{Table, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Claim, Entry, encode};

@@ -13,8 +13,7 @@ mod verdict;
 use anyhow::{Context, Result, bail};
 use sparkify_runtime::Cluster;
 use sparkify_schemas::Kind;
-use sparkify_schemas::rows::{self, ARTISTS, SONGS};
-use sparkify_schemas::staging::STAGING_SONGS;
+use sparkify_schemas::tables::{self, ARTISTS, SONGS, STAGING_SONGS};
 
 pub use self::basis::Basis;
 use self::entry::{Claim, decode};
@@ -108,7 +107,7 @@ impl Audit<'_> {
                     self.report.count(index, row, verdict, &self.basis)?;
                     if is_songs && let Some(entry) = verdict.standing() {
                         let values = decode(entry.row)?;
-                        self.catalogue.add(&rows::stored_song(&values).context("a song lacks an id or a title")?)?;
+                        self.catalogue.add(&tables::stored_song(&values).context("a song lacks an id or a title")?)?;
                     }
                     match verdict {
                         _ if self.mode == Mode::Compare => {}

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value as Json;
 use sparkify_runtime::{grouped, printable};
-use sparkify_schemas::Kind;
-use sparkify_schemas::rows::{SONGS, Table};
+use sparkify_schemas::tables::SONGS;
+use sparkify_schemas::{Kind, Table};
 
 use super::Basis;
 use super::entry::{Claim, Entry, decode};

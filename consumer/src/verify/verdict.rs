@@ -102,7 +102,11 @@ mod tests {
         let is_ranked = rng.random();
         let (mut versions, mut held) = (Vec::new(), (None, 0));
         for content in 0..rng.random_range(1..8) {
-            let rank = Some((rng.random_range(0..3), 0, 0)).filter(|_| is_ranked);
+            let rank = Some(sparkify_schemas::Recency::of(
+                sparkify_schemas::PlayKey { ts: rng.random_range(0..3), user_id: 0, session_id: 0, item_in_session: 0 },
+                None,
+            ))
+            .filter(|_| is_ranked);
             let origin = Origin { source: rng.random_range(0..3), offset: content.into() };
             versions.push(entry(Claim::Expected { origin, rank }, content));
             held = held.max((rank, content));

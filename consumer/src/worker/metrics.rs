@@ -8,7 +8,7 @@ use prometheus::{
     Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Result,
     exponential_buckets,
 };
-use sparkify_schemas::rows::SONGPLAYS;
+use sparkify_schemas::tables::SONGPLAYS;
 use sparkify_schemas::{Kind, Reason};
 
 use crate::store::contract::{Profile, Written};

@@ -8,9 +8,8 @@ use anyhow::{Context, Result};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use sparkify_runtime::{DeadLetter, KafkaSettings};
-use sparkify_schemas::rows::SONGPLAYS;
-use sparkify_schemas::staging::{self, STAGING_EVENTS, STAGING_SONGS};
-use sparkify_schemas::{Kind, Record};
+use sparkify_schemas::tables::{SONGPLAYS, STAGING_EVENTS, STAGING_SONGS};
+use sparkify_schemas::{Content, Kind};
 use tokio::sync::oneshot;
 
 use crate::kafka::{Cursor, Feed, dead_letter};
@@ -208,31 +207,30 @@ impl Load {
         let stamp = to.next_stamp(sent_ms.unwrap_or(0), source.partition, partitions);
         self.tally.first_sent_ms = self.tally.first_sent_ms.into_iter().chain(sent_ms).min();
         let json = record.payload().unwrap_or_default();
-        let place = source.place(record.offset());
-        let outcome = Record::parse(json).and_then(|fields| match source.kind {
-            Kind::Song => fields.song().map(|song| {
-                if wants.staging_rows {
-                    staging::song(&fields, &song, place, |row| self.batch.stage(STAGING_SONGS, row));
+        let message = crate::kafka::message(source, record);
+        let outcome = message.decode(source.kind).map(|decoded| {
+            for table in [STAGING_EVENTS, STAGING_SONGS].into_iter().filter(|_| wants.staging_rows) {
+                table.row_of(&decoded, None, &mut |row| self.batch.stage(table, row));
+            }
+            match decoded.content {
+                Content::Song(song) => {
+                    self.tally.songs += 1;
+                    self.batch.add_song(song, json.len());
                 }
-                self.tally.songs += 1;
-                self.batch.add_song(song, json.len());
-            }),
-            Kind::Event => fields.event().map(|event| {
-                if wants.staging_rows {
-                    staging::event(&fields, &event, place, |row| self.batch.stage(STAGING_EVENTS, row));
-                }
-                to.newest_ts = to.newest_ts.max(Some(event.ts));
-                match event.play {
-                    Some(mut play) => {
-                        if !wants.star_columns {
-                            (play.gender, play.level, play.location, play.user_agent) = (None, None, None, None);
+                Content::Event(event) => {
+                    to.newest_ts = to.newest_ts.max(Some(event.ts));
+                    match event.play {
+                        Some(mut play) => {
+                            if !wants.star_columns {
+                                (play.gender, play.level, play.location, play.user_agent) = (None, None, None, None);
+                            }
+                            self.tally.plays += 1;
+                            self.batch.add_play(&play, stamp);
                         }
-                        self.tally.plays += 1;
-                        self.batch.add_play(&play, stamp);
+                        None => self.tally.not_plays += 1,
                     }
-                    None => self.tally.not_plays += 1,
                 }
-            }),
+            }
         });
         if let Err(rejection) = outcome {
             self.tally.dead_letters.push((source.kind, rejection.reason));

@@ -10,7 +10,7 @@ use hashbrown::HashSet;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde::Serialize;
 use serde_json::json;
-use sparkify_runtime::{Cluster, DeadLetter, grouped, printable};
+use sparkify_runtime::{Cluster, DeadLetter, Stdout, grouped, printable};
 use sparkify_schemas::{Event, Kind, Reason, Song};
 
 use crate::cli::output::{ReportFormat, print, print_json};
@@ -116,7 +116,7 @@ async fn list(cluster: &Cluster, filter: &Filter, samples: usize, format: Report
 }
 
 async fn export(cluster: &Cluster, filter: &Filter) -> Result<()> {
-    let (mut out, for_terminal) = (BufWriter::new(io::stdout()), io::stdout().is_terminal());
+    let (mut out, for_terminal) = (BufWriter::new(Stdout), io::stdout().is_terminal());
     let write = |mut letter: DeadLetter| {
         if letter.is_truncated() {
             let (source, size) = (printable(&letter.source), grouped(letter.original_size as u64));

@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 use sparkify_runtime::{Cluster, grouped, printable};
-use sparkify_schemas::Kind;
-use sparkify_schemas::rows::Value;
+use sparkify_schemas::{Kind, Value};
 use tokio::time::timeout;
 
 use super::dead_letters::visit_open;

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use sparkify_schemas::rows::{Table, Type, Value};
+use sparkify_schemas::{Table, Type, Value};
 use uuid::Uuid;
 
 /// It may have only the first of its table's columns, such as the key.

@@ -4,10 +4,10 @@ pub mod columns;
 pub mod texts;
 
 use std::cmp::Reverse;
+use std::num::NonZeroI64;
 
 use hashbrown::HashMap;
-use sparkify_schemas::rows::{Table, Value};
-use sparkify_schemas::{MatchKey, Play, PlayKey, Song};
+use sparkify_schemas::{MatchKey, Play, PlayKey, Recency, Song, Table, Value};
 
 use crate::store::batch::columns::Columns;
 use crate::store::batch::texts::{TextId, Texts};
@@ -29,6 +29,7 @@ pub struct PackedPlay {
     pub key: PlayKey,
     /// See [`crate::store::position::Position::next_stamp`].
     pub stamp: i64,
+    received_ts: Option<NonZeroI64>,
     pub song: TextId,
     optional: [Option<TextId>; 7],
     /// NaN for none, which no valid length is.
@@ -37,10 +38,11 @@ pub struct PackedPlay {
 
 impl Batch {
     pub fn add_play(&mut self, play: &Play, stamp: i64) {
-        let Play { key, song, artist, length, first_name, last_name, gender, level, location, user_agent } = play;
+        let Play { key, song, artist, length, first_name, last_name, gender, level, location, user_agent, .. } = play;
         let optional = [artist, first_name, last_name, gender, level, location, user_agent];
         self.plays.push(PackedPlay {
             key: *key,
+            received_ts: play.received_ts.and_then(NonZeroI64::new),
             stamp,
             song: self.texts.id(song),
             optional: optional.map(|text| text.as_deref().map(|text| self.texts.id(text))),
@@ -77,9 +79,15 @@ impl Batch {
     }
 }
 
-/// Each user's newest play, in order of their ids. `plays` are sorted by key, which for one user is by recency.
+/// Each user's newest play, in order of their ids. `plays` have one version each.
 pub fn newest_of_each_user(plays: &[PackedPlay]) -> Vec<&PackedPlay> {
-    let newest: HashMap<i64, &PackedPlay> = plays.iter().map(|play| (play.key.user_id, play)).collect();
+    let mut newest = HashMap::new();
+    for play in plays {
+        let standing: &mut &PackedPlay = newest.entry(play.key.user_id).or_insert(play);
+        if play.recency() > standing.recency() {
+            *standing = play;
+        }
+    }
     let mut newest: Vec<_> = newest.into_values().collect();
     newest.sort_unstable_by_key(|play| play.key.user_id);
     newest
@@ -96,6 +104,7 @@ impl PackedPlay {
         let [artist, first_name, last_name, gender, level, location, user_agent] = self.optional;
         Play {
             key: self.key,
+            received_ts: self.received_ts.map(i64::from),
             song: texts.get(self.song).into(),
             artist: texts.borrow(artist),
             length: self.length(),
@@ -111,6 +120,10 @@ impl PackedPlay {
     pub fn match_key<'a>(&self, texts: &'a Texts) -> Option<MatchKey<'a>> {
         let [artist, ..] = self.optional;
         MatchKey::new(texts.get(self.song), artist.map(|id| texts.get(id)), self.length())
+    }
+
+    fn recency(&self) -> Recency {
+        Recency::of(self.key, self.received_ts.map(i64::from))
     }
 
     fn length(&self) -> Option<f64> {
@@ -135,6 +148,7 @@ mod tests {
                 let mut text = || rng.random_bool(0.9).then(|| Cow::from("é".repeat(rng.random_range(0..300))));
                 Play {
                     key: PlayKey { ts, user_id: 1, session_id: 2, item_in_session: 3 },
+                    received_ts: (ts % 2 == 1).then_some(ts),
                     song: text().unwrap_or_default(),
                     artist: text(),
                     length,

@@ -16,8 +16,8 @@ use scylla::deserialize::row::DeserializeRow;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::Row;
-use sparkify_schemas::Kind;
-use sparkify_schemas::rows::{self, Table, Value};
+use sparkify_schemas::tables::{self};
+use sparkify_schemas::{Kind, Table, Value};
 
 pub use self::connect::{Options, Settings};
 pub use self::questions::Question;
@@ -30,7 +30,7 @@ use crate::store::position::{Advance, Positions};
 pub const PROFILE: Profile = Profile {
     name: "cassandra",
     kinds: &[Kind::Event],
-    tables: &[rows::SESSION_LIBRARY, rows::USER_SESSION_LIBRARY, rows::SONG_LISTENERS],
+    tables: &[tables::SESSION_LIBRARY, tables::USER_SESSION_LIBRARY, tables::SONG_LISTENERS],
     batch_bytes: 12 << 20,
     has_sole_writer: false,
     prefers_whole_sessions: true,

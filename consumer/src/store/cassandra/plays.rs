@@ -10,8 +10,8 @@ use scylla::serialize::SerializationError;
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 use scylla::statement::batch::{Batch as CqlBatch, BatchType};
-use sparkify_schemas::Play;
-use sparkify_schemas::rows::{self, SESSION_LIBRARY, SONG_LISTENERS, Table, USER_SESSION_LIBRARY, Value};
+use sparkify_schemas::tables::{self, SESSION_LIBRARY, SONG_LISTENERS, USER_SESSION_LIBRARY};
+use sparkify_schemas::{Play, Table, Value};
 
 use super::{Cassandra, IN_FLIGHT, packing, values};
 use crate::store::batch::texts::Texts;
@@ -47,9 +47,9 @@ impl Cassandra {
         let by_user = |&PackedPlay { key, .. }: &_| ((key.user_id, key.session_id), (key.item_in_session, key.ts));
         let by_song = |play: &PackedPlay| (play.song, play.key.user_id);
         let rows = vec![
-            self.write_table(SESSION_LIBRARY, rows::session_entry, by_session, plays, texts).await?,
-            self.write_table(USER_SESSION_LIBRARY, rows::user_session_entry, by_user, plays, texts).await?,
-            self.write_table(SONG_LISTENERS, rows::listener, by_song, plays, texts).await?,
+            self.write_table(SESSION_LIBRARY, tables::session_entry, by_session, plays, texts).await?,
+            self.write_table(USER_SESSION_LIBRARY, tables::user_session_entry, by_user, plays, texts).await?,
+            self.write_table(SONG_LISTENERS, tables::listener, by_song, plays, texts).await?,
         ];
         Ok(Written { rows, ..Written::default() })
     }
@@ -111,6 +111,6 @@ impl Cassandra {
 /// What the server counts for a row against its batch limit, besides text: its numbers, and 24 bytes for the row and
 /// for each cell.
 fn overhead(table: &Table) -> usize {
-    let numbers = table.columns.iter().filter(|(_, column)| *column != rows::Type::Text).count();
+    let numbers = table.columns.iter().filter(|(_, column)| *column != sparkify_schemas::Type::Text).count();
     8 * numbers + 24 * (1 + table.columns.len() - table.key_len)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use scylla::value::Row;
-use sparkify_schemas::rows::Value;
+use sparkify_schemas::Value;
 
 use super::Cassandra;
 use super::values::{self, Stamped};

@@ -5,7 +5,7 @@ use scylla::serialize::SerializationError;
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 use scylla::value::{CqlValue, Row};
-use sparkify_schemas::rows::Value;
+use sparkify_schemas::Value;
 
 /// A row's values and then, if the statement has a place for it, its write timestamp.
 pub struct Stamped<'a> {

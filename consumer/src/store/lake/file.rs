@@ -13,7 +13,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type as Schema;
-use sparkify_schemas::rows::{Table, Type, Value};
+use sparkify_schemas::{Table, Type, Value};
 
 use super::footer::{BYTES_KEY, PUT_KEY};
 use super::state::unique;
@@ -164,8 +164,13 @@ impl File<'_> {
 
 fn read_column(file: &SerializedFileReader<Bytes>, (name, kind): (&str, Type)) -> Result<Column> {
     let fields = file.metadata().file_metadata().schema_descr().columns();
-    let index = fields.iter().position(|field| field.name() == name).with_context(|| format!("it has no `{name}`"))?;
     let mut column = Column::new(kind);
+    let Some(index) = fields.iter().position(|field| field.name() == name) else {
+        // Format 1 lacks this column.
+        ensure!(name == "last_received_time", "it has no `{name}`");
+        (0..file.metadata().file_metadata().num_rows()).for_each(|_| column.push(Value::Null));
+        return Ok(column);
+    };
     for group in 0..file.num_row_groups() {
         let into = &mut column;
         match (file.get_row_group(group)?.get_column_reader(index)?, kind) {
@@ -211,7 +216,7 @@ fn read<T: DataType>(
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;
-    use sparkify_schemas::staging::STAGING_EVENTS;
+    use sparkify_schemas::tables::STAGING_EVENTS;
 
     use super::super::footer;
     use super::*;

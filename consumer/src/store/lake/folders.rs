@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 use sparkify_runtime::Permanent;
-use sparkify_schemas::rows::{Table, Type};
+use sparkify_schemas::{Table, Type};
 
 use super::objects::{Listed, Objects};
 use super::{PROFILE, footer, state};

@@ -7,7 +7,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashMap;
-use sparkify_schemas::rows::{Table, Type};
+use sparkify_schemas::{Table, Type};
 
 use super::file::{File, encode};
 use super::journal::{Journal, Put};

@@ -23,10 +23,9 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, stream};
 use sparkify_runtime::Permanent;
-use sparkify_schemas::Kind;
 use sparkify_schemas::ddl::MARK;
-use sparkify_schemas::rows::{self, Table};
-use sparkify_schemas::staging::{STAGING_EVENTS, STAGING_SONGS};
+use sparkify_schemas::tables::{self, STAGING_EVENTS, STAGING_SONGS};
+use sparkify_schemas::{Kind, Table};
 
 use self::file::File;
 use self::folders::Tables;
@@ -44,7 +43,15 @@ use crate::store::position::{Advance, Moved, Positions, next_offset};
 pub const PROFILE: Profile = Profile {
     name: "lake",
     kinds: &[Kind::Song, Kind::Event],
-    tables: &[rows::SONGPLAYS, rows::USERS, rows::SONGS, rows::ARTISTS, rows::TIME, STAGING_EVENTS, STAGING_SONGS],
+    tables: &[
+        tables::SONGPLAYS,
+        tables::USERS,
+        tables::SONGS,
+        tables::ARTISTS,
+        tables::TIME,
+        STAGING_EVENTS,
+        STAGING_SONGS,
+    ],
     batch_bytes: 20 << 20,
     has_sole_writer: true,
     prefers_whole_sessions: false,

@@ -1,7 +1,8 @@
 //! Keys, references between the star tables, and the match rate.
 
 use anyhow::Result;
-use sparkify_schemas::rows::{ARTISTS, SONGPLAYS, SONGS, TIME, Table, USERS, Value};
+use sparkify_schemas::tables::{ARTISTS, SONGPLAYS, SONGS, TIME, USERS};
+use sparkify_schemas::{Table, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::objects::Objects;

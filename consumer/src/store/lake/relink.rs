@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytes::Bytes;
 use futures::StreamExt;
-use sparkify_schemas::MatchKey;
-use sparkify_schemas::rows::{SONGPLAYS, Type, Value};
+use sparkify_schemas::tables::SONGPLAYS;
+use sparkify_schemas::{MatchKey, Type, Value};
 
 use super::file::{File, encode};
 use super::journal::Put;

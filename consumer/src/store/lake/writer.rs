@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use sparkify_schemas::rows::{self, ARTISTS, SONGPLAYS, SONGS, TIME, USERS};
+use sparkify_schemas::tables::{self, ARTISTS, SONGPLAYS, SONGS, TIME, USERS};
 use sparkify_schemas::{Kind, Song};
 
 use super::journal::Journal;
@@ -73,14 +73,14 @@ impl Writer {
         let state = self.journal.state();
         let (needed_pass, has_plays) = (state.needs_pass, state.positions.keys().any(|it| it.kind == Kind::Event));
         state.needs_pass |= has_plays;
-        let changes = self.merge(&Columns::of(SONGS, songs.iter().map(rows::song)), Rule::Upsert, written).await?;
+        let changes = self.merge(&Columns::of(SONGS, songs.iter().map(tables::song)), Rule::Upsert, written).await?;
         self.journal.state().needs_pass = needed_pass || has_plays && changes.added + changes.altered > 0;
         let mut artists = Columns::new(ARTISTS);
         if let Some(catalogue) = self.catalogue.as_mut().filter(|_| changes.altered == 0 && self.has_artists) {
             // The songs are in order of their ids, so at most one of them gives each artist's row.
             for song in songs {
                 if catalogue.add(song)? {
-                    artists.push(&rows::artist(song));
+                    artists.push(&tables::artist(song));
                 }
             }
             return self.merge(&artists, Rule::Upsert, written).await.map(drop);
@@ -97,17 +97,17 @@ impl Writer {
         for play in plays.iter().map(|play| play.unpack(texts)) {
             let link = catalogue.link(play.match_key());
             written.matched += u64::from(link.is_some());
-            songplays.push(&rows::songplay(&play, link));
+            songplays.push(&tables::songplay(&play, link));
         }
         written.unmatched = plays.len() as u64 - written.matched;
         self.merge(&songplays, Rule::Upsert, written).await?;
         drop(songplays);
 
-        let times = plays.chunk_by(|a, b| a.key.ts == b.key.ts).map(|same| rows::time(same[0].key.ts));
+        let times = plays.chunk_by(|a, b| a.key.ts == b.key.ts).map(|same| tables::time(same[0].key.ts));
         self.merge(&Columns::of(TIME, times), Rule::Upsert, written).await?;
 
         let mut users = Columns::new(USERS);
-        newest_of_each_user(plays).iter().for_each(|play| users.push(&rows::user(&play.unpack(texts))));
+        newest_of_each_user(plays).iter().for_each(|play| users.push(&tables::user(&play.unpack(texts))));
         self.merge(&users, Rule::UpsertIf(is_as_recent), written).await.map(drop)
     }
 
@@ -118,7 +118,7 @@ impl Writer {
                 let mut catalogue = Catalogue::default();
                 let lacking = "a row of `songs` lacks an id or a title; run `consumer verify --repair`";
                 let add = |songs: &Columns| {
-                    songs.visit(|row| catalogue.add(&rows::stored_song(row).context(lacking)?).map(drop))
+                    songs.visit(|row| catalogue.add(&tables::stored_song(row).context(lacking)?).map(drop))
                 };
                 scan(&self.journal.objects, SONGS.name, SONGS, &SONGS.names(), add).await?;
                 catalogue
@@ -128,8 +128,8 @@ impl Writer {
     }
 }
 
-/// The last three columns of `users` name the play behind the row. An equal play is a correction.
+/// An equal play is a correction.
 fn is_as_recent(new: Row, stored: Row) -> bool {
-    let recency = |row: Row| [3, 2, 1].map(|from_end| row.number(USERS.columns.len() - from_end));
+    let recency = |row: Row| tables::user_recency(&row.values().collect::<Vec<_>>());
     recency(new) >= recency(stored)
 }

@@ -2,8 +2,7 @@
 
 use anyhow::{Result, ensure};
 use sparkify_runtime::Usage;
-use sparkify_schemas::parse_time_flag;
-use sparkify_schemas::rows::Value;
+use sparkify_schemas::{Value, parse_time_flag};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Row, Transaction};
 

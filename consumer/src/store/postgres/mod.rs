@@ -15,8 +15,8 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use sparkify_runtime::Namespace;
-use sparkify_schemas::Kind;
-use sparkify_schemas::rows::{self, Table};
+use sparkify_schemas::tables::{self};
+use sparkify_schemas::{Kind, Table};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, IsolationLevel, Transaction};
@@ -32,7 +32,7 @@ use crate::store::position::{Advance, Moved, Positions};
 pub const PROFILE: Profile = Profile {
     name: "postgres",
     kinds: &[Kind::Song, Kind::Event],
-    tables: &[rows::SONGPLAYS, rows::USERS, rows::SONGS, rows::ARTISTS, rows::TIME],
+    tables: &[tables::SONGPLAYS, tables::USERS, tables::SONGS, tables::ARTISTS, tables::TIME],
     batch_bytes: 4 << 20,
     has_sole_writer: false,
     prefers_whole_sessions: false,

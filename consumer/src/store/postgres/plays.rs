@@ -3,8 +3,8 @@
 use anyhow::Result;
 use futures::future::try_join;
 use hashbrown::HashMap;
-use sparkify_schemas::MatchKey;
-use sparkify_schemas::rows::{self, Link, SONGPLAYS, TIME, USERS};
+use sparkify_schemas::tables::{self, SONGPLAYS, TIME, USERS};
+use sparkify_schemas::{Link, MatchKey};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Row, Transaction};
 
@@ -53,7 +53,7 @@ pub async fn write(
     }
     for part in perhaps_known.chunks(UNPACKED) {
         let part: Vec<_> = part.iter().map(|(play, link)| (play.unpack(texts), *link)).collect();
-        let rows = part.iter().map(|(play, link)| rows::songplay(play, *link));
+        let rows = part.iter().map(|(play, link)| tables::songplay(play, *link));
         changed += statements::upsert(transaction, SONGPLAYS, rows).await?;
     }
 
@@ -75,7 +75,10 @@ fn links(songs: &[Row]) -> Links<'_> {
     for song in songs {
         let Some(key) = MatchKey::new(song.get(0), song.get(1), song.get(2)) else { continue };
         let link = Link { song_id: song.get(3), artist_id: song.get(4) };
-        links.entry(key).and_modify(|lowest| *lowest = link.min(*lowest)).or_insert(link);
+        links
+            .entry(key)
+            .and_modify(|lowest| *lowest = std::cmp::min_by_key(link, *lowest, |it| it.song_id))
+            .or_insert(link);
     }
     links
 }
@@ -83,7 +86,7 @@ fn links(songs: &[Row]) -> Links<'_> {
 async fn copy(transaction: &Transaction<'_>, plays: &[&Linked<'_>], texts: &Texts) -> Result<u64> {
     let mut copy = Copy::start(transaction, SONGPLAYS).await?;
     for (play, link) in plays {
-        copy.add(&rows::songplay(&play.unpack(texts), *link)).await?;
+        copy.add(&tables::songplay(&play.unpack(texts), *link)).await?;
     }
     copy.finish().await
 }
@@ -92,10 +95,19 @@ async fn update_users(transaction: &Transaction<'_>, plays: &[PackedPlay], texts
     let newest: Vec<_> = newest_of_each_user(plays).iter().map(|play| play.unpack(texts)).collect();
     // An equal play is a correction. A row added by hand names no play, and gives way.
     let sql = format!(
-        "{} {} WHERE ((excluded.last_start_time, excluded.last_session_id, excluded.last_item_in_session)
-                       >= (old.last_start_time, old.last_session_id, old.last_item_in_session)) IS NOT FALSE",
+        "{} {} WHERE ({} >= {}) IS NOT FALSE",
         statements::insert(USERS),
         statements::on_conflict_replace(USERS),
+        recency("excluded"),
+        recency("old"),
     );
-    statements::count(transaction, &sql, USERS, newest.iter().map(rows::user)).await
+    statements::count(transaction, &sql, USERS, newest.iter().map(tables::user)).await
+}
+
+/// [`sparkify_schemas::Recency`] in SQL, for a row of `users`.
+fn recency(row: &str) -> String {
+    format!(
+        "(coalesce({row}.last_received_time, {row}.last_start_time),
+          {row}.last_start_time, {row}.last_session_id, {row}.last_item_in_session)"
+    )
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use sparkify_schemas::rows::{self, ARTISTS, SONGPLAYS, SONGS};
+use sparkify_schemas::tables::{self, ARTISTS, SONGPLAYS, SONGS};
 use sparkify_schemas::{MatchKey, Song};
 use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
@@ -70,12 +70,12 @@ pub async fn write(
             digests.extend(key.filter(|_| before != Some(after)).map(|key| key.digest()));
         }
         match before {
-            None => copy.add(&rows::song(song)).await?,
+            None => copy.add(&tables::song(song)).await?,
             Some(_) => known.push(song),
         }
     }
     let changed =
-        copy.finish().await? + statements::upsert(transaction, SONGS, known.into_iter().map(rows::song)).await?;
+        copy.finish().await? + statements::upsert(transaction, SONGS, known.into_iter().map(tables::song)).await?;
 
     artists.sort_unstable();
     artists.dedup();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::SinkExt;
-use sparkify_schemas::rows::{Table, Value};
+use sparkify_schemas::{Table, Value};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Transaction};

@@ -1,7 +1,8 @@
 //! Adds a batch's instants to `time`, and tells which were new.
 
 use anyhow::Result;
-use sparkify_schemas::rows::{self, TIME, Value};
+use sparkify_schemas::Value;
+use sparkify_schemas::tables::{self, TIME};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Row, Transaction};
 
@@ -31,11 +32,11 @@ pub async fn add(transaction: &Transaction<'_>, plays: &[PackedPlay]) -> Result<
          SELECT coalesce(array_agg(start_time), '{{}}') FROM added",
         statements::insert(TIME)
     );
-    sorted(&statements::with_arrays(transaction, &sql, TIME, instants.into_iter().map(rows::time)).await?)
+    sorted(&statements::with_arrays(transaction, &sql, TIME, instants.into_iter().map(tables::time)).await?)
 }
 
 async fn known(transaction: &Transaction<'_>, instants: &[i64]) -> Result<Vec<i64>> {
-    let instants: Vec<_> = instants.iter().map(|&ts| Sql(rows::instant(ts))).collect();
+    let instants: Vec<_> = instants.iter().map(|&ts| Sql(Value::instant(ts))).collect();
     let sql = "SELECT ARRAY(SELECT start_time FROM time WHERE start_time = ANY($1))";
     sorted(&transaction.query_typed(sql, &[(&instants, Type::TIMESTAMPTZ_ARRAY)]).await?)
 }
@@ -43,7 +44,7 @@ async fn known(transaction: &Transaction<'_>, instants: &[i64]) -> Result<Vec<i6
 async fn copy(transaction: &Transaction<'_>, instants: &[i64]) -> Result<u64> {
     let mut copy = Copy::start(transaction, TIME).await?;
     for &instant in instants {
-        copy.add(&rows::time(instant)).await?;
+        copy.add(&tables::time(instant)).await?;
     }
     copy.finish().await
 }

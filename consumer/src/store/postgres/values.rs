@@ -4,7 +4,7 @@ use std::error::Error;
 
 use anyhow::Result;
 use bytes::{BufMut, BytesMut};
-use sparkify_schemas::rows::{self, Value};
+use sparkify_schemas::Value;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
@@ -14,14 +14,14 @@ const EPOCH: i64 = 946_684_800_000_000;
 #[derive(Debug)]
 pub struct Sql<'a>(pub Value<'a>);
 
-pub fn array_type(column: rows::Type) -> Type {
+pub fn array_type(column: sparkify_schemas::Type) -> Type {
     match column {
-        rows::Type::Int => Type::INT4_ARRAY,
-        rows::Type::BigInt => Type::INT8_ARRAY,
-        rows::Type::Double => Type::FLOAT8_ARRAY,
-        rows::Type::Text => Type::TEXT_ARRAY,
-        rows::Type::Time => Type::TIMESTAMPTZ_ARRAY,
-        rows::Type::Uuid => Type::UUID_ARRAY,
+        sparkify_schemas::Type::Int => Type::INT4_ARRAY,
+        sparkify_schemas::Type::BigInt => Type::INT8_ARRAY,
+        sparkify_schemas::Type::Double => Type::FLOAT8_ARRAY,
+        sparkify_schemas::Type::Text => Type::TEXT_ARRAY,
+        sparkify_schemas::Type::Time => Type::TIMESTAMPTZ_ARRAY,
+        sparkify_schemas::Type::Uuid => Type::UUID_ARRAY,
     }
 }
 
