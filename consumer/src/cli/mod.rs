@@ -4,6 +4,7 @@ mod commands;
 mod consent;
 mod help;
 pub mod output;
+mod period;
 mod report;
 
 use std::io::Write;

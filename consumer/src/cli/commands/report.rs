@@ -9,6 +9,7 @@ use sparkify_runtime::Cluster;
 
 use super::dead_letters::visit_open;
 use crate::cli::output::print;
+use crate::cli::period::PeriodOptions;
 use crate::cli::report::Report;
 use crate::store::postgres::Period;
 use crate::store::{StoreName, StoreOptions, visit};
@@ -20,16 +21,16 @@ pub struct Options {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    period: Period,
+    period: PeriodOptions,
 }
 
 pub async fn run(options: &Options, stores: &StoreOptions, cluster: &Cluster) -> Result<()> {
-    options.period.check()?;
+    let period = options.period.load()?;
     let namespace = &cluster.settings().namespace;
     stores.require(StoreName::Postgres)?;
     let settings = stores.postgres.load(namespace)?;
     let mut report = visit(&settings, settings.connect(), async |postgres| {
-        Report::read(&postgres.snapshot().await?, namespace, options.period).await
+        Report::read(&postgres.snapshot().await?, namespace, Period { from: period.from, to: period.to }).await
     })
     .await?;
     // An analyst may have Postgres alone.
