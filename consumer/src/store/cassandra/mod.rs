@@ -5,6 +5,7 @@ mod packing;
 mod plays;
 mod positions;
 mod questions;
+mod replication;
 mod schema;
 mod values;
 

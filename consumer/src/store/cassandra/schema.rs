@@ -1,7 +1,5 @@
 //! Creates and drops the keyspace and its tables.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail};
 use scylla::errors::{DbError, ExecutionError, RequestAttemptError};
 use scylla::policies::load_balancing::{NodeIdentifier, SingleTargetLoadBalancingPolicy};
@@ -70,7 +68,7 @@ impl Cassandra {
         let cql = "SELECT keyspace_name FROM system_schema.keyspaces WHERE keyspace_name = ?";
         let makes_keyspace = self.select::<(String,)>(cql.into(), (keyspace,)).await?.is_empty();
         if makes_keyspace {
-            self.define(create_keyspace(keyspace, &self.replicas()?)).await?;
+            self.define(create_keyspace(keyspace, &self.replicas().await?)).await?;
         }
         self.prepared.borrow_mut().clear();
         for table in &found.missing {
@@ -87,22 +85,6 @@ impl Cassandra {
         self.session.refresh_metadata().await?;
         tracing::info!("created {} tables in keyspace {keyspace}", found.missing.len());
         Ok(())
-    }
-
-    fn replicas(&self) -> Result<String> {
-        let mut nodes_by_centre = BTreeMap::<String, u16>::new();
-        for node in self.session.get_cluster_state().get_nodes_info() {
-            *nodes_by_centre.entry(node.datacenter.clone().context("a node has no data centre")?).or_default() += 1;
-        }
-        let mut entries = Vec::new();
-        for (centre, nodes) in nodes_by_centre {
-            let replicas = self.settings.replication.unwrap_or(nodes.min(3));
-            if replicas > nodes {
-                bail!(Permanent(format!("--cassandra-replication is {replicas}, but {centre} has {nodes} nodes")));
-            }
-            entries.push(format!("'{}': {replicas}", centre.replace('\'', "''")));
-        }
-        Ok(entries.join(", "))
     }
 
     /// Two nodes that create one table at once give it two ids, and lose rows. So every process asks the same node,
