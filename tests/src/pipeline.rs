@@ -87,7 +87,11 @@ impl Pipeline {
 
     /// A binary that is pointed at this namespace, and runs in its folder.
     pub fn program(&self, name: &str) -> Program {
-        Program::bare(name)
+        self.point(Program::bare(name))
+    }
+
+    fn point(&self, program: Program) -> Program {
+        program
             .current_dir(self.folder())
             .env("SPARKIFY_NAMESPACE", &self.namespace)
             .env("SPARKIFY_KAFKA", &self.servers.kafka)
@@ -100,7 +104,18 @@ impl Pipeline {
     }
 
     pub fn consumer(&self, arguments: &[&str]) -> Program {
-        let consumer = self.program("consumer").env("SPARKIFY_LISTEN", "127.0.0.1:0").args(arguments);
+        self.point_consumer(Program::bare("consumer")).args(arguments)
+    }
+
+    /// The consumer of the last release, which stored format 1.
+    pub fn released_consumer(&self, arguments: &[&str]) -> Program {
+        let path = env::var_os(stack::RELEASED_CONSUMER_VARIABLE)
+            .expect("this test needs the released consumer, which `cargo xtask test` builds from git's full history");
+        self.point_consumer(Program::at(Path::new(&path))).args(arguments)
+    }
+
+    fn point_consumer(&self, consumer: Program) -> Program {
+        let consumer = self.point(consumer).env("SPARKIFY_LISTEN", "127.0.0.1:0");
         let lake = self.lake.iter().flat_map(|lake| &lake.environment);
         lake.fold(consumer.env("SPARKIFY_LAKE_FLUSH_EVERY", "200ms"), |consumer, (name, value)| {
             consumer.env(name, value)

@@ -20,7 +20,12 @@ impl Program {
     /// The binary with an empty environment. `Pipeline::producer` and `Pipeline::consumer` add the test's servers.
     pub fn bare(name: &str) -> Self {
         let test_binary = env::current_exe().unwrap();
-        let mut command = Command::new(test_binary.ancestors().nth(2).unwrap().join(name));
+        Self::at(&test_binary.ancestors().nth(2).unwrap().join(name))
+    }
+
+    /// Any program, with an empty environment.
+    pub fn at(path: &Path) -> Self {
+        let mut command = Command::new(path);
         command.env_clear().stdin(Stdio::null());
         Self(command)
     }

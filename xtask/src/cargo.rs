@@ -49,6 +49,11 @@ pub fn command(subcommand: &str) -> Result<Command> {
 /// Builds the binaries and returns their folder.
 pub fn build() -> Result<PathBuf> {
     command::run(&mut command("build")?)?;
+    Ok(target_folder()?.join("release"))
+}
+
+/// The folder that Cargo builds in, wherever the user has put it.
+pub fn target_folder() -> Result<PathBuf> {
     let xtask = env::current_exe()?;
-    Ok(xtask.ancestors().nth(2).context("xtask is not in a target folder")?.join("release"))
+    Ok(xtask.ancestors().nth(2).context("xtask is not in a target folder")?.to_owned())
 }

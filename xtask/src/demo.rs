@@ -8,7 +8,8 @@ use xtask::servers::postgres;
 use xtask::stack::{self, Member};
 use xtask::tools::{self, shell_quote};
 
-use crate::{Up, cargo};
+use crate::cargo;
+use crate::up::Up;
 
 const QUESTIONS: [(&str, &[&str]); 5] = [
     ("Cassandra: what was played at one point of a session?", &["query", "session", "338", "4"]),

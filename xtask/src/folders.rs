@@ -2,10 +2,11 @@
 
 use std::env;
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Overrides [`cache`].
 pub const CACHE_VARIABLE: &str = "SPARKIFY_CACHE_DIR";
@@ -48,6 +49,22 @@ pub fn create(folder: &Path) -> Result<PathBuf> {
         fs::set_permissions(made, Permissions::from_mode(0o755))?;
     }
     Ok(folder)
+}
+
+/// The folder, if any, that keeps the user who runs Postgres from reaching `path`.
+pub(crate) fn closed_to_postgres(path: &Path) -> Option<PathBuf> {
+    const OTHERS_MAY_ENTER: u32 = 0o001;
+    // Only root's Postgres runs as another user.
+    if !is_root() {
+        return None;
+    }
+    let is_closed = |folder: &&Path| fs::metadata(folder).is_ok_and(|folder| folder.mode() & OTHERS_MAY_ENTER == 0);
+    path.ancestors().skip(1).find(is_closed).map(Path::to_owned)
+}
+
+/// A name for a cached folder that depends on `content`. It stays the same from one release of Rust to the next.
+pub fn name_with_digest(name: &str, content: &str) -> String {
+    format!("{name}-{:016x}", xxh3_64(content.as_bytes()))
 }
 
 /// Opens a file that serves as a lock, without taking it.

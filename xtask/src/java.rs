@@ -1,14 +1,13 @@
 //! Fetches a Java server's jars with Maven, and says how to run them.
 
 use std::fs;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::command::capture;
-use crate::servers::Profile;
+use crate::profile::Profile;
 use crate::{folders, tools};
 
 const SYSTEM_TRUST_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
@@ -16,7 +15,8 @@ const SYSTEM_TRUST_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki
 /// The folder with `artifacts` (each `group:name:version`) and all that they need, named after the first.
 pub fn jars(artifacts: &[&str]) -> Result<PathBuf> {
     let root = folders::create(&folders::cache()?.join("jars"))?;
-    let folder = root.join(format!("{}-{:08x}", artifacts[0].replace(':', "-"), digest(artifacts)));
+    // The digest changes with any of the versions, so that old jars are not taken for the new.
+    let folder = root.join(folders::name_with_digest(&artifacts[0].replace(':', "-"), &artifacts.join(" ")));
     let _fetching = folders::lock(&root.join("lock"))?;
     if folder.exists() {
         return Ok(folder);
@@ -48,11 +48,6 @@ pub fn jars(artifacts: &[&str]) -> Result<PathBuf> {
     .with_context(|| format!("cannot download {}", artifacts[0]))?;
     fs::rename(partial, &folder)?;
     Ok(folder)
-}
-
-/// Changes with any of the versions, so that old jars are not taken for the new.
-fn digest(artifacts: &[&str]) -> u32 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(artifacts) as u32
 }
 
 /// JVM flags: a benchmark needs the full compiler, while tests would spend longer compiling than running.

@@ -8,6 +8,7 @@ mod java;
 pub mod peers;
 pub mod ports;
 pub mod process;
+mod profile;
 pub mod scratch;
 pub mod servers;
 pub mod stack;

@@ -4,6 +4,7 @@
 //! so an id that was left behind and now belongs to another program is never signalled.
 
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{folders, servers, tools};
+use crate::{folders, tools};
 
 pub(crate) const POLL: Duration = Duration::from_millis(50);
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,8 +31,12 @@ impl Process {
     /// The servers whose folders are directly in `folder`.
     pub fn all_in(folder: &Path) -> Vec<Self> {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let folders = entries.map(|entry| entry.path()).filter(|folder| servers::last_address(folder).is_some());
-        folders.map(|folder| Self { folder }).collect()
+        entries.map(|entry| Self { folder: entry.path() }).filter(|process| process.last_address().is_some()).collect()
+    }
+
+    /// Where the server listened when it last started.
+    pub(crate) fn last_address(&self) -> Option<SocketAddr> {
+        fs::read_to_string(self.folder.join("address")).ok()?.parse().ok()
     }
 
     pub fn is_running(&self) -> bool {
@@ -69,7 +74,8 @@ impl Process {
         if self.is_postgres() { self.stop() } else { self.kill() }
     }
 
-    pub(crate) fn spawn(&self, mut command: Command) -> Result<()> {
+    pub(crate) fn spawn(&self, mut command: Command, address: SocketAddr) -> Result<()> {
+        fs::write(self.folder.join("address"), address.to_string())?;
         let lock = folders::lock(&self.pid_file())?;
         lock.set_len(0)?;
         let mut child =

@@ -15,6 +15,8 @@ use crate::{folders, ports};
 pub const TEST_STACK_VARIABLE: &str = "SPARKIFY_TEST_STACK";
 /// Tells the tests where the public data is.
 pub const PUBLIC_DATA_VARIABLE: &str = "SPARKIFY_TEST_PUBLIC_DATA";
+/// Tells the tests of upgrades where the last release's consumer is.
+pub const RELEASED_CONSUMER_VARIABLE: &str = "SPARKIFY_TEST_RELEASED_CONSUMER";
 /// Tell the long run of faults how many to cause, and its seed.
 pub const FAULT_COUNT_VARIABLE: &str = "SPARKIFY_TEST_FAULT_COUNT";
 pub const FAULT_SEED_VARIABLE: &str = "SPARKIFY_TEST_FAULT_SEED";
@@ -42,8 +44,12 @@ impl Member {
 
     /// Where it listens, if it is running in `stack`.
     pub fn address(self, stack: &Path) -> Option<SocketAddr> {
-        let folder = stack.join(self.name());
-        servers::last_address(&folder).filter(|_| Process::of(&folder).is_running())
+        let process = self.process(stack);
+        if process.is_running() { process.last_address() } else { None }
+    }
+
+    fn process(self, stack: &Path) -> Process {
+        Process::of(&stack.join(self.name()))
     }
 
     /// The variables that point the binaries at it.
@@ -94,7 +100,9 @@ pub fn up(stack: &Path, members: &[(Member, Port)], options: &Options) -> Result
                 anyhow::bail!("{name} is running on {address}: run `cargo xtask down` before changing its port")
             }
             (Some(_), _) => continue,
-            (None, Port::Usual) => servers::last_address(&stack.join(name)).map_or(member.default_port(), |a| a.port()),
+            (None, Port::Usual) => {
+                member.process(&stack).last_address().map_or(member.default_port(), |last| last.port())
+            }
             (None, Port::Free) => ports::free()?,
             (None, Port::Exactly(port)) => port,
         };
@@ -129,7 +137,7 @@ pub fn down(stack: &Path) -> Result<()> {
 pub fn wipe(stack: &Path) -> Result<()> {
     Process::all_in(stack).iter().try_for_each(Process::discard)?;
     for folder in Member::ALL.map(|member| stack.join(member.name())) {
-        if servers::last_address(&folder).is_some() {
+        if Process::of(&folder).last_address().is_some() {
             fs::remove_dir_all(folder)?;
         }
     }

@@ -1,6 +1,5 @@
 //! `cargo xtask test`, `cargo xtask faults` and `cargo xtask lint`.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -12,7 +11,7 @@ use xtask::servers::Options;
 use xtask::stack::{self, Member, Port};
 use xtask::{folders, tools};
 
-use crate::cargo;
+use crate::{cargo, released};
 
 /// Tests mostly wait for servers, so more run at once than a small machine has cores.
 const TEST_THREADS: &str = "4";
@@ -79,6 +78,12 @@ impl Faults {
 
 fn run_on_stack(mut tests: Command, keep: bool) -> Result<()> {
     cargo::build()?;
+    match released::consumer() {
+        Ok(consumer) => {
+            tests.env(stack::RELEASED_CONSUMER_VARIABLE, consumer);
+        }
+        Err(error) => eprintln!("{error:#}\nThe tests of upgrades will fail."),
+    }
 
     let mut members = Member::ALL.map(|member| (member, Port::Free)).to_vec();
     if let Err(error) = tools::SEAWEEDFS.get() {
@@ -101,9 +106,7 @@ fn run_on_stack(mut tests: Command, keep: bool) -> Result<()> {
 
 /// The folder of the stack that `--keep` leaves running. Each checkout has its own.
 pub fn kept_stack() -> Result<PathBuf> {
-    let mut checkout = DefaultHasher::new();
-    cargo::root()?.hash(&mut checkout);
-    Ok(folders::cache()?.join(format!("test-stack-{:016x}", checkout.finish())))
+    Ok(folders::cache()?.join(folders::name_with_digest("test-stack", &cargo::root()?.to_string_lossy())))
 }
 
 pub fn lint() -> Result<()> {

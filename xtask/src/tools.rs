@@ -90,7 +90,7 @@ pub const POSTGRES: Tool = Tool {
     is_suitable: |postgres| {
         ["initdb", "psql"].iter().all(|sibling| postgres.with_file_name(sibling).exists())
             && major_version(postgres, "--version").is_some_and(|major| major >= 14)
-            && crate::servers::postgres::closed_folder(postgres).is_none()
+            && folders::closed_to_postgres(postgres).is_none()
     },
     conda: &["postgresql"],
     apt: &["postgresql"],

@@ -21,18 +21,9 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::command::excerpt;
 use crate::folders;
 use crate::process::{POLL, Process};
+pub use crate::profile::Profile;
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// What a server is tuned for.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Profile {
-    /// The server's own defaults, a full JIT compiler and a large heap.
-    Benchmark,
-    /// A quick start and little work when idle.
-    #[default]
-    Test,
-}
 
 /// What sets one server apart from the standard one.
 #[derive(Clone, Default)]
@@ -117,14 +108,13 @@ impl Server {
         if self.log_file().exists() {
             fs::rename(self.log_file(), self.folder.join("previous.log"))?;
         }
-        fs::write(self.folder.join("address"), self.address().to_string())?;
         let log = File::create(self.log_file())?;
         let mut command = (self.command)();
         command.current_dir(&self.folder).stdout(log.try_clone()?).stderr(log);
         if self.detached {
             command.process_group(0);
         }
-        self.process().spawn(command)
+        self.process().spawn(command, self.address())
     }
 
     fn check_ports(&self) -> Result<()> {
@@ -163,11 +153,6 @@ fn wait_until_ready(server: &Server) -> Result<()> {
         ensure!(Instant::now() < deadline, "{title} is not ready after {START_TIMEOUT:?}. {}", ending());
         thread::sleep(POLL);
     }
-}
-
-/// Where the server in `folder` listened when it last started.
-pub(crate) fn last_address(folder: &Path) -> Option<SocketAddr> {
-    fs::read_to_string(folder.join("address")).ok()?.parse().ok()
 }
 
 fn loopback(port: u16) -> SocketAddr {

@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::net::SocketAddr;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, bail};
@@ -49,7 +49,7 @@ pub fn server(parent: &Path, port: u16, options: &Options) -> Result<Server> {
     let options = Options { files: [&own_files[..], &options.files].concat(), ..options.clone() };
 
     let folder = options.folder(parent, "postgres", 1)?;
-    if let Some(closed) = closed_folder(&folder) {
+    if let Some(closed) = folders::closed_to_postgres(&folder) {
         bail!("root's Postgres runs as `nobody`, who cannot enter {}: choose another --dir", closed.display());
     }
     hand_over(&folder)?;
@@ -111,10 +111,4 @@ fn hand_over(path: &Path) -> Result<()> {
         chown(path, Some(NOBODY), Some(NOBODY))?;
     }
     Ok(())
-}
-
-/// The folder, if any, that keeps the user who runs Postgres from reaching `path`.
-pub(crate) fn closed_folder(path: &Path) -> Option<PathBuf> {
-    let is_closed = |folder: &&Path| fs::metadata(folder).is_ok_and(|folder| folder.permissions().mode() & 0o001 == 0);
-    path.ancestors().skip(1).find(is_closed).filter(|_| folders::is_root()).map(Path::to_owned)
 }
