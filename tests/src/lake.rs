@@ -88,9 +88,10 @@ impl Lake {
         self.try_query(sql, "").unwrap()
     }
 
-    /// The rows of a star table, with the columns that `Table::columns` lists.
+    /// The rows of a table, with the columns that `Table::columns` lists.
     pub(crate) fn try_rows(&self, table: Table) -> Result<Vec<Row>, String> {
-        let (name, columns) = (table.name(), table.columns().replace("start_time", "epoch_ms(start_time)"));
+        let time = if table == Table::StagingEvents { "ts" } else { "start_time" };
+        let (name, columns) = (table.name(), table.columns().replacen(time, &format!("epoch_ms({time})"), 1));
         if !self.try_files(name).map_err(|error| error.to_string())?.iter().any(|file| file.ends_with(".parquet")) {
             return Ok(Vec::new());
         }

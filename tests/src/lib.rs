@@ -19,6 +19,7 @@ mod pipeline;
 mod program;
 mod prometheus;
 pub mod records;
+mod staging;
 mod stores;
 mod wait;
 

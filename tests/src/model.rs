@@ -1,4 +1,4 @@
-//! Works out the eight tables from JSON records, in the plainest way and with none of the product's code.
+//! Works out every table from JSON records, in the plainest way and with none of the product's code.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
-use crate::{Row, Table, records};
+use crate::{Row, Table, records, staging};
 
 /// `ts`, `userId`, `sessionId` and `itemInSession`.
 type Identity = [i64; 4];
@@ -18,6 +18,9 @@ pub struct Model {
     plays: BTreeMap<Identity, Value>,
     songs: BTreeMap<String, Value>,
     listeners: BTreeMap<(String, i64), Row>,
+    /// Every record, repeats included.
+    sent_events: Vec<Value>,
+    sent_songs: Vec<Value>,
 }
 
 impl Model {
@@ -37,6 +40,7 @@ impl Model {
     }
 
     pub fn add_events(&mut self, events: &[Value]) {
+        self.sent_events.extend_from_slice(events);
         let is_play =
             |event: &&Value| event["page"] == "NextSong" || (event["page"].is_null() && !event["song"].is_null());
         for play in events.iter().filter(is_play) {
@@ -49,6 +53,7 @@ impl Model {
     }
 
     pub fn add_songs(&mut self, songs: &[Value]) {
+        self.sent_songs.extend_from_slice(songs);
         self.songs.extend(songs.iter().map(|song| (text(&song["song_id"]).unwrap(), song.clone())));
     }
 
@@ -94,6 +99,8 @@ impl Model {
                 })
                 .collect(),
             Table::SongListeners => self.listeners.values().cloned().collect(),
+            Table::StagingEvents => self.sent_events.iter().map(|event| staging::row(table.columns(), event)).collect(),
+            Table::StagingSongs => self.sent_songs.iter().map(|song| staging::row(table.columns(), song)).collect(),
         }
     }
 
@@ -149,14 +156,14 @@ pub(crate) fn text(value: &Value) -> Option<String> {
     }
 }
 
-fn location(value: &Value) -> Option<String> {
+pub(crate) fn location(value: &Value) -> Option<String> {
     text(value).filter(|text| !text.is_empty())
 }
 
-fn number(value: &Value) -> Option<f64> {
+pub(crate) fn number(value: &Value) -> Option<f64> {
     text(value)?.parse().ok()
 }
 
-fn integer(value: &Value) -> Option<i64> {
+pub(crate) fn integer(value: &Value) -> Option<i64> {
     text(value)?.parse().ok().or_else(|| Some(number(value)? as i64))
 }

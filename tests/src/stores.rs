@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, NoTls};
 
-use crate::block_on;
+use crate::{block_on, staging};
 
 /// A JSON array with a row's columns. Times are epoch milliseconds.
 pub type Row = Value;
@@ -27,7 +27,16 @@ pub enum Store {
 impl Store {
     pub fn tables(self) -> &'static [Table] {
         match self {
-            Self::Postgres | Self::Lake => &[Table::Songplays, Table::Users, Table::Songs, Table::Artists, Table::Time],
+            Self::Postgres => &[Table::Songplays, Table::Users, Table::Songs, Table::Artists, Table::Time],
+            Self::Lake => &[
+                Table::Songplays,
+                Table::Users,
+                Table::Songs,
+                Table::Artists,
+                Table::Time,
+                Table::StagingEvents,
+                Table::StagingSongs,
+            ],
             Self::Cassandra => &[Table::SessionLibrary, Table::UserSessionLibrary, Table::SongListeners],
         }
     }
@@ -43,18 +52,22 @@ pub enum Table {
     SessionLibrary,
     UserSessionLibrary,
     SongListeners,
+    StagingEvents,
+    StagingSongs,
 }
 
 impl Table {
+    /// The first store that has it.
     pub fn store(self) -> Store {
-        if Store::Postgres.tables().contains(&self) { Store::Postgres } else { Store::Cassandra }
+        [Store::Postgres, Store::Cassandra, Store::Lake].into_iter().find(|it| it.tables().contains(&self)).unwrap()
     }
 
     pub fn name(self) -> &'static str {
         self.definition().0
     }
 
-    /// The columns that the model predicts: all the promised ones but `songplay_id`, whose recipe is not promised.
+    /// The columns that the model predicts: all the promised ones but `songplay_id`, whose recipe is not promised,
+    /// and a record's place in Kafka.
     pub fn columns(self) -> &'static str {
         self.definition().1
     }
@@ -79,6 +92,8 @@ impl Table {
                 ("user_session_library", "userid, sessionid, iteminsession, ts, artist, song, firstname, lastname")
             }
             Self::SongListeners => ("song_listeners", "song, userid, firstname, lastname"),
+            Self::StagingEvents => ("staging_events", staging::EVENT_COLUMNS),
+            Self::StagingSongs => ("staging_songs", staging::SONG_COLUMNS),
         }
     }
 }

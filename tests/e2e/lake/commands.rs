@@ -76,10 +76,7 @@ fn is_refilled_rebuilt_and_dropped(pipeline: &Pipeline) {
         json!([status["position"], status["lag"], status["newest_event"]]),
         json!([509, 0, "2018-11-02T06:00:00.001Z"])
     );
-    let is_whole = || {
-        pipeline.assert_store_matches(Store::Lake, &model);
-        assert_eq!(lake.query("SELECT count(*) FROM 'staging_events/**/*.parquet'"), [json!([501])]);
-    };
+    let is_whole = || pipeline.assert_store_matches(Store::Lake, &model);
 
     lake.delete_folder("songplays");
     assert_eq!(json_of(pipeline, "status", 0)["lag"], 509);

@@ -73,7 +73,8 @@ fn a_put_that_arrives_after_another_writer_took_over_is_refused() {
     pipeline.send_events(&plays);
     catch_up(&pipeline);
 
-    pipeline.send_events(&[with(play(1, 1, 0), json!({"level": "paid"}))]);
+    let correction = [with(play(1, 1, 0), json!({"level": "paid"}))];
+    pipeline.send_events(&correction);
     let ((capture, captured), (_keep_waiting, waiting)) = (mpsc::channel(), mpsc::channel::<()>());
     let hold = move |put| _ = (capture.send(put), waiting.recv());
     let stuck =
@@ -84,7 +85,7 @@ fn a_put_that_arrives_after_another_writer_took_over_is_refused() {
     catch_up(&pipeline);
 
     assert_eq!(put.deliver(), "412");
-    pipeline.assert_store_matches(Store::Lake, &Model::new(&plays, &[]));
+    pipeline.assert_store_matches(Store::Lake, &Model::new(&[plays.clone(), correction, plays].concat(), &[]));
     consumer(&pipeline, &["verify"]).succeed();
 }
 
