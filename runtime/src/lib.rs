@@ -18,5 +18,5 @@ pub use kafka::{KafkaOptions, KafkaSettings};
 pub use namespace::Namespace;
 pub use outage::{Outage, Permanent, is_permanent, tls_refusal};
 pub use process::{LogOptions, Shutdown, Usage, run};
-pub use s3::{S3Address, S3Options};
+pub use s3::{S3Address, S3Options, explain_s3_error};
 pub use terminal::{Stdout, grouped, printable};

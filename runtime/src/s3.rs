@@ -1,10 +1,12 @@
-//! Opens an S3 bucket with the credentials of the environment.
+//! Opens an S3 bucket with the credentials of the environment, and explains S3's errors.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, resolve_bucket_region};
-use object_store::{ClientOptions, RetryConfig};
+use object_store::{ClientOptions, Error, RetryConfig};
+
+use crate::outage::Permanent;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "S3 (set with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL)")]
@@ -65,4 +67,41 @@ fn has_credentials(builder: &AmazonS3Builder) -> bool {
         &[Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile],
     ];
     sources.iter().any(|keys| keys.iter().all(|key| builder.get_config_value(key).is_some_and(|set| !set.is_empty())))
+}
+
+/// Says what went wrong, as a [`Permanent`] error if waiting will not mend it.
+///
+/// Of S3's reply only the code is kept, because the rest can quote the key's id and the session token.
+pub fn explain_s3_error(error: Error) -> anyhow::Error {
+    let is_refusal = matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. });
+    let refused = |code: &str| {
+        Permanent(format!(
+            "access was refused ({code}); check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's policy, \
+             or pass --s3-instance-metadata"
+        ))
+    };
+    match s3_error_code(&error).as_deref() {
+        Some("NoSuchBucket") => Permanent("there is no such bucket".into()).into(),
+        Some(code @ ("AccessDenied" | "SignatureDoesNotMatch" | "InvalidAccessKeyId")) => refused(code).into(),
+        Some(code @ ("InvalidToken" | "ExpiredToken")) => refused(code).into(),
+        code if is_refusal => refused(code.unwrap_or("Forbidden")).into(),
+        Some(code @ ("PermanentRedirect" | "AuthorizationHeaderMalformed")) => {
+            anyhow!("S3 answered {code}; check AWS_REGION")
+        }
+        Some(code) => anyhow!("S3 answered {code}"),
+        None => {
+            // The client's message repeats each of its causes except, at times, the deepest.
+            let message = error.to_string();
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            if message.contains(&cause) { anyhow!(message) } else { anyhow!("{message}: {cause}") }
+        }
+    }
+}
+
+/// The code in S3's reply, such as `NoSuchBucket`. object_store shows the reply only within its error's text.
+fn s3_error_code(error: &Error) -> Option<String> {
+    let message = error.to_string();
+    let (_, rest) = message.split_once("<Code>")?;
+    let (code, _) = rest.split_once("</Code>")?;
+    Some(code.into())
 }

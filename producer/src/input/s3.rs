@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::io::{Seek, Write};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
 use hashbrown::HashMap;
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
-use sparkify_runtime::{S3Address, S3Options};
+use sparkify_runtime::{S3Address, S3Options, explain_s3_error};
 use tempfile::SpooledTempFile;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
@@ -66,7 +66,10 @@ impl Buckets {
 async fn matching(store: &AmazonS3, key: &str) -> Result<Vec<ObjectMeta>> {
     let under = async |folder: &str, wanted: &dyn Fn(&str) -> bool| -> Result<Vec<ObjectMeta>> {
         let all = store.list(Some(&Path::parse(folder)?));
-        all.try_filter(|meta| std::future::ready(wanted(meta.location.as_ref()))).try_collect().await.map_err(explain)
+        all.try_filter(|meta| std::future::ready(wanted(meta.location.as_ref())))
+            .try_collect()
+            .await
+            .map_err(explain_s3_error)
     };
     let is_folder = key.is_empty() || key.ends_with('/');
     // A folder gets "not found" or "forbidden" here. Any real fault comes again from the listing.
@@ -89,26 +92,6 @@ async fn matching(store: &AmazonS3, key: &str) -> Result<Vec<ObjectMeta>> {
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     under(parent, &|name| std::path::Path::new(name).ancestors().any(|path| pattern.matches_path_with(path, options)))
         .await
-}
-
-/// Keeps S3's error code and drops the rest of its reply, which can quote the key's id and the session token.
-fn explain(error: object_store::Error) -> anyhow::Error {
-    let message = error.to_string();
-    let Some((code, _)) = message.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")) else {
-        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-        return match cause.map(ToString::to_string).filter(|cause| !message.contains(cause)) {
-            Some(cause) => anyhow!("{message}: {cause}"),
-            None => anyhow!(message),
-        };
-    };
-    let hint = match code {
-        "AccessDenied" | "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" => {
-            "; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --s3-instance-metadata"
-        }
-        "PermanentRedirect" | "AuthorizationHeaderMalformed" => "; check AWS_REGION",
-        _ => "",
-    };
-    anyhow!("S3 answered {code}{hint}")
 }
 
 /// Hands out the bodies of objects in their order.
@@ -140,8 +123,8 @@ async fn download(Object { meta, store, .. }: Object) -> Result<SpooledTempFile>
         // The tag keeps parts of two versions from being joined.
         let range = Some((start..meta.size.min(start + PART_BYTES)).into());
         let options = GetOptions { range, if_match: meta.e_tag.clone(), ..GetOptions::default() };
-        let mut part = store.get_opts(&meta.location, options).await.map_err(explain)?.into_stream();
-        while let Some(bytes) = part.try_next().await.map_err(explain)? {
+        let mut part = store.get_opts(&meta.location, options).await.map_err(explain_s3_error)?.into_stream();
+        while let Some(bytes) = part.try_next().await.map_err(explain_s3_error)? {
             body.write_all(&bytes).context("cannot write a temporary file")?;
         }
     }

@@ -9,7 +9,7 @@ use object_store::aws::AmazonS3;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
-use sparkify_runtime::Permanent;
+use sparkify_runtime::{Permanent, explain_s3_error};
 
 use super::disk::Disk;
 use crate::store::position::Moved;
@@ -80,7 +80,7 @@ impl Objects {
 
     /// Every file at any depth under `folder`, by name.
     pub async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        let mut listing = self.store.list(Some(&self.path(folder)?)).map_err(explain);
+        let mut listing = self.store.list(Some(&self.path(folder)?)).map_err(explain_s3_error);
         let mut files = Vec::new();
         while let Some(meta) = listing.try_next().await? {
             let name = meta.location.as_ref()[self.root.as_ref().len()..].trim_start_matches('/').into();
@@ -105,7 +105,7 @@ impl Objects {
         match self.store.put_opts(&self.path(name)?, content.into(), mode.into()).await {
             Ok(result) => tag(result.e_tag),
             Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => bail!(Moved),
-            Err(error) => Err(explain(error)),
+            Err(error) => Err(explain_s3_error(error)),
         }
     }
 
@@ -130,26 +130,6 @@ fn found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
         Err(error @ Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => Ok(None),
-        Err(error) => Err(explain(error)),
-    }
-}
-
-/// A refusal's own text is left out: it can quote the request, with its session token.
-fn explain(error: Error) -> anyhow::Error {
-    let text = error.to_string();
-    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
-    match (&error, code) {
-        (_, Some("NoSuchBucket")) => Permanent("there is no such bucket".into()).into(),
-        (Error::PermissionDenied { .. } | Error::Unauthenticated { .. }, _)
-        | (
-            _,
-            Some("AccessDenied" | "SignatureDoesNotMatch" | "InvalidAccessKeyId" | "InvalidToken" | "ExpiredToken"),
-        ) => {
-            let code = code.unwrap_or("Forbidden");
-            Permanent(format!("access was refused ({code}); check the AWS_ variables and the bucket's policy")).into()
-        }
-        (_, Some(code)) => anyhow::anyhow!("S3 answered {code}"),
-        // Each of the client's errors repeats its causes.
-        _ => anyhow::anyhow!(text),
+        Err(error) => Err(explain_s3_error(error)),
     }
 }
