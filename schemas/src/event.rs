@@ -52,6 +52,11 @@ impl<'a> Event<'a> {
     pub fn parse(json: &'a [u8]) -> Result<Self, Rejection> {
         Record::parse(json)?.event()
     }
+
+    /// The user's id, which keeps each user's events in one partition and so in order. A visitor has none.
+    pub fn kafka_key(&self) -> Option<String> {
+        self.user_id.map(|id| id.to_string())
+    }
 }
 
 impl<'a> Record<'a> {

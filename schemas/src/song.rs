@@ -27,6 +27,11 @@ impl<'a> Song<'a> {
         Record::parse(json)?.song()
     }
 
+    /// The song's id, which keeps its versions in one partition and so in order.
+    pub fn kafka_key(&self) -> &str {
+        &self.song_id
+    }
+
     /// `None` if the song lacks an artist's name or a duration, and so matches no play.
     pub fn match_key(&self) -> Option<MatchKey<'_>> {
         MatchKey::new(&self.title, self.artist_name.as_deref(), self.duration)

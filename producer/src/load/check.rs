@@ -1,6 +1,5 @@
 //! Validates one chunk, and sorts what comes of it into a run.
 
-use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -73,7 +72,7 @@ impl Checker<'_> {
         if *kind == Kind::Song {
             let song = record.song()?;
             self.survey.songs += 1;
-            self.push(Entry { rank: Rank::SONG, key: song.song_id.as_bytes(), value: json });
+            self.push(Entry { rank: Rank::SONG, key: song.kafka_key().as_bytes(), value: json });
             return Ok(());
         }
         let event = record.event()?;
@@ -82,13 +81,9 @@ impl Checker<'_> {
             return Ok(());
         }
         self.survey.event(origin, &event, record.json(Field::Ts).unwrap_or_default());
-        let session = event.play.map(|play| play.key.session_id).or_else(|| record.integer(Field::SessionId).ok()?);
+        let session = record.integer(Field::SessionId).unwrap_or(None);
         self.survey.highest_session = self.survey.highest_session.max(session.unwrap_or(0));
-        let mut key = std::io::Cursor::new([0; 20]);
-        if let Some(user_id) = event.user_id {
-            write!(key, "{user_id}").expect("a number fits");
-        }
-        self.push(Entry { rank: Rank(event.ts), key: &key.get_ref()[..key.position() as usize], value: json });
+        self.push(Entry { rank: Rank(event.ts), key: event.kafka_key().unwrap_or_default().as_bytes(), value: json });
         Ok(())
     }
 

@@ -140,8 +140,8 @@ async fn redrive(cluster: &Cluster, filter: &Filter) -> Result<ExitCode> {
     let sort = |letter: DeadLetter| {
         let key = match letter.kind {
             _ if letter.is_truncated() => None,
-            Kind::Event => Event::parse(&letter.bytes).ok().map(|event| event.user_id.map(|id| id.to_string())),
-            Kind::Song => Song::parse(&letter.bytes).ok().map(|song| Some(song.song_id.into_owned())),
+            Kind::Event => Event::parse(&letter.bytes).ok().map(|event| event.kafka_key()),
+            Kind::Song => Song::parse(&letter.bytes).ok().map(|song| Some(song.kafka_key().to_owned())),
         };
         match key {
             Some(key) => accepted.push((key, letter)),
