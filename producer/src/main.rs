@@ -9,12 +9,12 @@ mod load;
 mod replay;
 mod rounding;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use sparkify_runtime::{Shutdown, run};
+use sparkify_runtime::{Shutdown, Stdout, run};
 
 use crate::cli::{Cli, Command};
 use crate::input::Finder;
@@ -40,7 +40,7 @@ fn execute(cli: &Cli, shutdown: &Shutdown) -> Result<ExitCode> {
             // clap_complete panics if it cannot write.
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "producer", &mut script);
-            io::stdout().write_all(&script)?;
+            Stdout.write_all(&script)?;
             Ok(ExitCode::SUCCESS)
         }
     }

@@ -59,15 +59,11 @@ pub fn run(logs: &LogOptions, work: impl Future<Output = Result<ExitCode>>) -> E
         Ok(status) => return status,
         Err(error) => error,
     };
-    // Only a bare error is our own output: that of a server's socket has a context around it.
-    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
-    if outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
     match logs.log_format {
         LogFormat::Json => tracing::error!("{error:#}"),
         LogFormat::Text => {
             let message = format!("{error:#}");
+            // librdkafka reports a socket's failure as text alone, so there is no `io::Error` to look for.
             let hint = message.contains("Connection refused").then_some(REFUSED_HINT);
             let lines: Vec<_> = message.lines().chain(hint).map(printable).collect();
             // There is nowhere left to report a failure to write this.

@@ -2,26 +2,38 @@
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// Standard output that discards what is written once its reader has gone, as after `| head`.
 ///
 /// So a closed pipe changes neither what a command does nor its exit status.
 pub struct Stdout;
 
+impl Stdout {
+    /// Whether a write has found the reader gone. A command whose only effect is its output may then stop.
+    pub fn is_closed() -> bool {
+        IS_CLOSED.load(Ordering::Relaxed)
+    }
+}
+
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match io::stdout().write(bytes) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(bytes.len()),
-            outcome => outcome,
-        }
+        io::stdout().write(bytes).or_else(|error| forgive_closed_pipe(error).map(|()| bytes.len()))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        match io::stdout().flush() {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            outcome => outcome,
-        }
+        io::stdout().flush().or_else(forgive_closed_pipe)
     }
+}
+
+fn forgive_closed_pipe(error: io::Error) -> io::Result<()> {
+    if error.kind() != ErrorKind::BrokenPipe {
+        return Err(error);
+    }
+    IS_CLOSED.store(true, Ordering::Relaxed);
+    Ok(())
 }
 
 /// Spells out the characters that would steer a terminal, so that users' text stays text.

@@ -81,6 +81,15 @@ impl Program {
         self.spawn().finish()
     }
 
+    /// Runs it to its end with both outputs going to a pipe that nobody reads, as after `2>&1 | head`.
+    #[track_caller]
+    pub fn status_with_closed_output(mut self) -> Option<i32> {
+        let (_, writer) = std::io::pipe().unwrap();
+        let child = self.0.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        Running { line: format!("{:?}", self.0.get_args()), child, stdout, stderr }.finish().status
+    }
+
     /// Runs it to its end, which must be status 0.
     #[track_caller]
     pub fn succeed(self) -> Finished {

@@ -1,12 +1,12 @@
 //! Writes generated data in the folder layout of the public logs.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use sparkify_runtime::{Shutdown, printable};
+use sparkify_runtime::{Shutdown, Stdout, printable};
 
 use super::cast::Cast;
 use super::sessions::Sessions;
@@ -41,7 +41,7 @@ pub fn write(folder: &Path, cast: &Cast, events: Sessions, shutdown: &Shutdown) 
     let songs = counted(write_lines(&song_data, songs, song_file, shutdown)?, "song");
     let events =
         counted(write_lines(&log_data, events.map(|line| (line.ts / DAY, line)), log_file, shutdown)?, "event");
-    Ok(writeln!(io::stdout(), "Wrote {events} and {songs} to {}.", printable(&folder.to_string_lossy()))?)
+    Ok(writeln!(Stdout, "Wrote {events} and {songs} to {}.", printable(&folder.to_string_lossy()))?)
 }
 
 /// Writes each stretch of records that have the same key to the file that `name` gives, and counts the records.

@@ -3,12 +3,12 @@
 mod profile;
 mod report;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use sparkify_runtime::Shutdown;
+use sparkify_runtime::{Shutdown, Stdout};
 use sparkify_schemas::TS_RANGE;
 
 use self::profile::Profile;
@@ -54,7 +54,7 @@ pub fn run(options: &Options, mut finder: Finder, shutdown: &Shutdown) -> Result
             Format::Text => report.to_string(),
             Format::Json => serde_json::to_string_pretty(&report)? + "\n",
         };
-        io::stdout().write_all(text.as_bytes())?;
+        Stdout.write_all(text.as_bytes())?;
     }
     input.accept_files()?;
     Ok(if input.survey.rejected() == 0 { ExitCode::SUCCESS } else { ExitCode::from(SOME_REJECTED) })

@@ -62,7 +62,7 @@ fn follow(options: &Options, finder: Finder, player: &mut Player) -> Result<()> 
     let (mut follower, window, shutdown) = (Follower::new(finder), options.window()?, player.shutdown.clone());
     let mut input = load(&window, &shutdown, |intake| follower.read_new(intake)).context(NOTHING_SENT)?;
     input.accept_files().context(NOTHING_SENT)?;
-    while !shutdown.is_requested() {
+    while !player.should_stop() {
         // One stray file is no reason to stop a service that has been running.
         input
             .files

@@ -1,10 +1,10 @@
 //! Where records go: to Kafka, or to standard output in a dry run.
 
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sparkify_runtime::{Cluster, KafkaSettings, Outage, Shutdown};
+use sparkify_runtime::{Cluster, KafkaSettings, Outage, Shutdown, Stdout};
 use sparkify_schemas::Kind;
 
 use super::claims::Claim;
@@ -17,13 +17,13 @@ const PATIENCE_AT_START: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub enum Outlet {
-    Print { what: Printed, stdout: BufWriter<StdoutLock<'static>>, events: u64, songs: u64 },
+    Print { what: Printed, stdout: BufWriter<Stdout>, events: u64, songs: u64 },
     Kafka(Box<Kafka>),
 }
 
 impl Outlet {
     pub fn print(what: Printed) -> Outlet {
-        Outlet::Print { what, stdout: BufWriter::with_capacity(1 << 16, io::stdout().lock()), events: 0, songs: 0 }
+        Outlet::Print { what, stdout: BufWriter::with_capacity(1 << 16, Stdout), events: 0, songs: 0 }
     }
 
     pub fn send(&mut self, entry: Entry) -> Result<()> {
@@ -40,6 +40,11 @@ impl Outlet {
             }
         }
         Ok(())
+    }
+
+    /// Whether this is a dry run whose output nobody reads any more.
+    pub fn has_lost_its_reader(&self) -> bool {
+        matches!(self, Outlet::Print { .. }) && Stdout::is_closed()
     }
 
     /// Keeps things moving during a pause.

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use sparkify_runtime::{KafkaOptions, Shutdown, printable};
+use sparkify_runtime::{KafkaOptions, Shutdown, Stdout, printable};
 
 use super::Sending;
 use super::metrics::{self, METRICS};
@@ -90,11 +90,12 @@ impl Player {
         while let Some(mut entry) = entries.next_entry()? {
             let previous = std::mem::replace(&mut self.reached, entry.rank);
             let Some(ts) = entry.rank.event_time().map(|ts| ts + shift.time) else {
-                self.is_cut_short = self.shutdown.is_requested();
-                match (self.is_cut_short, shift) {
-                    (true, _) => break,
-                    (_, Shift::NONE) => self.outlet.send(entry)?,
-                    _ => {}
+                if self.should_stop() {
+                    self.is_cut_short = true;
+                    break;
+                }
+                if shift == Shift::NONE {
+                    self.outlet.send(entry)?;
                 }
                 continue;
             };
@@ -107,7 +108,7 @@ impl Player {
                 self.wait_until(due)?;
             }
             // Stopping only between two times lets `--from` resume with no event sent twice.
-            if (entry.rank != previous || !self.is_resumable) && self.shutdown.is_requested() {
+            if (entry.rank != previous || !self.is_resumable) && self.should_stop() {
                 self.is_cut_short = true;
                 break;
             }
@@ -128,6 +129,10 @@ impl Player {
         self.outlet.tend()
     }
 
+    pub fn should_stop(&self) -> bool {
+        self.shutdown.is_requested() || self.outlet.has_lost_its_reader()
+    }
+
     pub fn was_cut_short(&self) -> bool {
         self.is_cut_short
     }
@@ -143,7 +148,7 @@ impl Player {
 
     fn wait_until(&mut self, due: Instant) -> Result<()> {
         while let Some(left) = due.checked_duration_since(Instant::now())
-            && !self.shutdown.is_requested()
+            && !self.should_stop()
         {
             self.outlet.tend()?;
             std::thread::sleep(left.clamp(*PAUSE_STEPS.start(), *PAUSE_STEPS.end()));
@@ -156,27 +161,53 @@ impl Player {
         let flushed = if self.has_begun { self.outlet.flush() } else { Ok(()) };
         let outcome = outcome.and(flushed);
         self.progress.finish_and_clear();
-        let (lost, mut report): (_, Box<dyn Write>) = match &mut self.outlet {
-            _ if !self.has_begun => return outcome.map(|()| ExitCode::SUCCESS),
-            Outlet::Kafka(kafka) => (kafka.publisher.abandon(), Box::new(io::stdout())),
-            Outlet::Print { .. } if outcome.is_err() => return outcome.map(|()| ExitCode::FAILURE),
-            Outlet::Print { .. } => (None, Box::new(io::stderr())),
-        };
-        let resume = match lost.map_or(self.reached, |lost| lost.min(self.reached)).event_time() {
+        let status = if self.summary.is_clean() { ExitCode::SUCCESS } else { ExitCode::from(SOME_REJECTED) };
+        let is_dry_run = matches!(self.outlet, Outlet::Print { .. });
+        let has_nothing_to_tell =
+            !self.has_begun || self.outlet.has_lost_its_reader() || (is_dry_run && outcome.is_err());
+        if has_nothing_to_tell {
+            return outcome.map(|()| status);
+        }
+        let resume = self.how_to_resume(is_endless);
+        let reported = self.report();
+        match outcome {
+            Err(error) => bail!("{error:#}\n{resume}"),
+            Ok(()) if self.is_cut_short && !is_endless => bail!("interrupted\n{resume}"),
+            Ok(()) if is_endless && self.shutdown.is_requested() && !resume.is_empty() => tell(&format!("{resume}\n")),
+            Ok(()) => {}
+        }
+        reported?;
+        Ok(status)
+    }
+
+    /// Gives up on what Kafka has not acknowledged, and says how a later run can send it. Empty if none can.
+    fn how_to_resume(&mut self, is_endless: bool) -> String {
+        let mut first_unsent = self.reached;
+        if let Outlet::Kafka(kafka) = &mut self.outlet
+            && let Some(lost) = kafka.publisher.abandon()
+        {
+            first_unsent = first_unsent.min(lost);
+        }
+        match first_unsent.event_time() {
             _ if !self.is_resumable => String::new(),
             // A file that is being followed may yet get events older than those sent from another.
             Some(ts) if !is_endless => format!("To resume, run the same command with --from {}", iso(ts)),
             _ => "To resume, run the same command again".into(),
-        };
-        let reported = report.write_all(self.summary.describe(&self.outlet).as_bytes());
-        match outcome {
-            Err(error) => return Err(anyhow!("{error:#}\n{resume}")),
-            Ok(()) if self.is_cut_short && !is_endless => return Err(anyhow!("interrupted\n{resume}")),
-            Ok(()) if is_endless && self.shutdown.is_requested() && !resume.is_empty() => eprintln!("{resume}"),
-            Ok(()) => {}
         }
-        // A closed pipe must not hide the status.
-        reported.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
-        Ok(if self.summary.is_clean() { ExitCode::SUCCESS } else { ExitCode::from(SOME_REJECTED) })
     }
+
+    fn report(&self) -> io::Result<()> {
+        let summary = self.summary.describe(&self.outlet);
+        match self.outlet {
+            Outlet::Kafka(_) => Stdout.write_all(summary.as_bytes())?,
+            // Standard output has the records.
+            Outlet::Print { .. } => tell(&summary),
+        }
+        Ok(())
+    }
+}
+
+/// Writes to standard error. Unlike `eprint!`, it does not panic if that is a closed pipe.
+fn tell(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
 }

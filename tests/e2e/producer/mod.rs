@@ -1,6 +1,7 @@
 //! The producer by itself: what it reads, refuses and sends.
 
 mod bad_input;
+mod closed_pipe;
 mod follow;
 mod forms;
 mod generate;
