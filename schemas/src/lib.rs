@@ -10,6 +10,7 @@ mod field;
 mod matching;
 mod message;
 mod period;
+pub mod questions;
 mod record;
 mod rejection;
 mod song;

@@ -24,7 +24,7 @@ pub enum ReportFormat {
     Json,
 }
 
-/// Serializes as an array of objects, with the keys in column order.
+/// Rows under named columns. It serializes as an array of objects, with the keys in column order.
 pub struct Sheet {
     pub columns: Vec<&'static str>,
     pub rows: Vec<Vec<Json>>,
@@ -33,10 +33,6 @@ pub struct Sheet {
 impl Sheet {
     pub fn new(columns: &[&'static str]) -> Sheet {
         Sheet { columns: columns.into(), rows: Vec::new() }
-    }
-
-    pub fn add_values(&mut self, row: &[Value]) {
-        self.rows.push(row.iter().copied().map(json).collect());
     }
 
     pub fn print(&self, format: Format) -> Result<()> {
@@ -65,20 +61,25 @@ impl Sheet {
         };
         let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(&self.columns)?;
-        self.rows.iter().try_for_each(|row| writer.write_record(row.iter().map(field)))?;
+        for row in &self.rows {
+            writer.write_record(row.iter().map(field))?;
+        }
         Ok(writer.into_inner()?)
     }
 }
 
 impl Serialize for Sheet {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        struct Object<'a>(&'a [&'static str], &'a [Json]);
+        struct Object<'a> {
+            keys: &'a [&'static str],
+            values: &'a [Json],
+        }
         impl Serialize for Object<'_> {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_map(self.0.iter().zip(self.1))
+                serializer.collect_map(self.keys.iter().zip(self.values))
             }
         }
-        serializer.collect_seq(self.rows.iter().map(|row| Object(&self.columns, row)))
+        serializer.collect_seq(self.rows.iter().map(|row| Object { keys: &self.columns, values: row }))
     }
 }
 
@@ -96,7 +97,8 @@ pub fn json(value: Value) -> Json {
     }
 }
 
-pub fn plain(cell: &Json) -> String {
+/// A cell as text, with no JSON quotes or `null`.
+fn plain(cell: &Json) -> String {
     match cell {
         Json::Null => String::new(),
         Json::String(text) => text.clone(),

@@ -1,5 +1,6 @@
 //! The stores that the flags name. This is the only list of them.
 
+pub mod answer;
 pub mod batch;
 pub mod cassandra;
 pub mod catalogue;

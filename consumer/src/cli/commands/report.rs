@@ -1,4 +1,4 @@
-//! `consumer report`.
+//! `consumer report`: reads the figures from Postgres and Kafka, and writes them as one page.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,8 +10,7 @@ use sparkify_runtime::Cluster;
 use super::dead_letters::visit_open;
 use crate::cli::output::print;
 use crate::cli::period::PeriodOptions;
-use crate::cli::report::Report;
-use crate::store::postgres::Period;
+use crate::cli::report::ReportPage;
 use crate::store::{StoreName, StoreOptions, visit};
 
 #[derive(clap::Args)]
@@ -30,10 +29,10 @@ pub async fn run(options: &Options, stores: &StoreOptions, cluster: &Cluster) ->
     stores.require(StoreName::Postgres)?;
     let settings = stores.postgres.load(namespace)?;
     let mut report = visit(&settings, settings.connect(), async |postgres| {
-        Report::read(&postgres.snapshot().await?, namespace, Period { from: period.from, to: period.to }).await
+        ReportPage::read(&postgres.snapshot().await?, namespace, period).await
     })
     .await?;
-    // An analyst may have Postgres alone.
+    // An analyst may have access to Postgres but not to Kafka.
     match count_dead_letters(cluster).await {
         Ok(counts) => report.dead_letters = Some(counts),
         Err(error) => tracing::warn!("the report leaves out the dead letters: {error:#}"),

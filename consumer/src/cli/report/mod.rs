@@ -1,127 +1,118 @@
 //! What the report's page shows. `templates/report.html` lays it out, and escapes every value.
 
 mod chart;
+mod strays;
+mod timeline;
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use askama::Template;
 use jiff::Timestamp;
-use serde_json::Value as Json;
-use sparkify_runtime::{Namespace, grouped, printable};
+// A character that reverses the direction of text would garble a page as it would a terminal.
+use sparkify_runtime::printable;
+use sparkify_runtime::{Namespace, grouped};
+use sparkify_schemas::Period;
 
-use self::chart::{Columns, Step, percent, share};
-use crate::cli::output::plain;
+use self::chart::{ColumnChart, percent, share};
+use self::timeline::{Timeline, moment};
 use crate::store::contract::Check;
-use crate::store::postgres::{Analysis, Period, Ranking, Snapshot, Totals};
+use crate::store::postgres::analytics::{
+    AgentPlays, ArtistPlays, HourPlays, LevelCounts, Parameters, Snapshot, SongPlays, Totals, UserPlays,
+};
 
 const RANKING_ROWS: i64 = 10;
 
 #[derive(Template)]
 #[template(path = "report.html")]
-pub struct Report {
+pub struct ReportPage {
     namespace: Namespace,
     written: Timestamp,
     /// `--from` and `--to` in words.
-    filter: String,
+    period: String,
     totals: Totals,
-    step: Step,
-    timeline: Columns,
-    hours: Columns,
-    levels: Vec<Level>,
-    songs: Vec<Entry>,
-    artists: Vec<Entry>,
-    users: Vec<Entry>,
-    user_agents: Vec<Entry>,
+    /// `None` if there are no plays to show.
+    timeline: Option<Timeline>,
+    hours: ColumnChart,
+    levels: Vec<LevelCounts>,
+    songs: Vec<RankingRow>,
+    artists: Vec<RankingRow>,
+    users: Vec<RankingRow>,
+    user_agents: Vec<RankingRow>,
     checks: Vec<Check>,
     /// By reason; `None` if Kafka could not say.
     pub dead_letters: Option<BTreeMap<String, u64>>,
 }
 
-/// A row of a ranking.
-struct Entry {
+struct RankingRow {
     name: String,
+    /// Shown small, after the name.
     detail: String,
-    plays: u64,
+    plays: i64,
 }
 
-struct Level {
-    name: String,
-    plays: u64,
-    users: u64,
-}
-
-impl Report {
-    pub async fn read(snapshot: &Snapshot<'_>, namespace: &Namespace, period: Period) -> Result<Report> {
-        let rows = async |analysis| anyhow::Ok(snapshot.answer(&analysis).await?.rows);
-        let ranking = Ranking { selection: period.all_day(), limit: RANKING_ROWS };
-        let totals = snapshot.totals(period).await?;
-        let (first, last) = totals.span.unwrap_or_default();
-        let step = Step::spanning(last - first);
-        let hours = rows(Analysis::ByHour { period, limit: None }).await?;
-        let levels = rows(Analysis::Levels(period.all_day())).await?;
-        let level = |row: &Vec<Json>| Level {
-            name: if row[0].is_null() { "no level".into() } else { text(&row[0]) },
-            plays: count(&row[1]),
-            users: count(&row[2]),
-        };
-        let user = |row: &[Json]| {
-            let name = format!("{} {}", text(&row[1]), text(&row[2]));
-            (name.trim().into(), format!("#{} {}", row[0], text(&row[3])))
-        };
-        let named = |row: &[Json]| (text(&row[0]), String::new());
-        let bounds = [(" from", period.from), (" before", period.to)].into_iter();
-        Ok(Report {
+impl ReportPage {
+    pub async fn read(snapshot: &Snapshot<'_>, namespace: &Namespace, period: Period) -> Result<ReportPage> {
+        let all = Parameters { period, ..Parameters::default() };
+        let top = Parameters { limit: Some(RANKING_ROWS), ..all };
+        Ok(ReportPage {
             namespace: namespace.clone(),
             written: Timestamp::now(),
-            filter: bounds.filter_map(|(word, ms)| Some(format!("{word} {}", moment(ms?.div_euclid(1000))))).collect(),
-            timeline: step.columns(&snapshot.timeline(period, step.seconds).await?.into_iter().collect()),
-            hours: Columns::new(
-                hours.iter().map(|row| (format!("{:02}:00", count(&row[0])), count(&row[1]))).collect(),
-            ),
-            levels: levels.iter().map(level).collect(),
-            songs: entries(rows(Analysis::TopSongs(ranking)).await?, |row| (text(&row[0]), text(&row[1]))),
-            artists: entries(rows(Analysis::TopArtists(ranking)).await?, named),
-            users: entries(rows(Analysis::TopUsers(ranking)).await?, user),
-            user_agents: entries(rows(Analysis::UserAgents(ranking)).await?, named),
+            period: in_words(period),
+            totals: snapshot.ask(all).await?.pop().context("the totals have no row")?,
+            timeline: Timeline::read(snapshot, period).await?,
+            hours: hours_chart(&snapshot.ask(all).await?),
+            levels: snapshot.ask(all).await?,
+            songs: snapshot.ask(top).await?.into_iter().map(RankingRow::of_song).collect(),
+            artists: snapshot.ask(top).await?.into_iter().map(RankingRow::of_artist).collect(),
+            users: snapshot.ask(top).await?.into_iter().map(RankingRow::of_user).collect(),
+            user_agents: snapshot.ask(top).await?.into_iter().map(RankingRow::of_agent).collect(),
             checks: snapshot.checks().await?,
             dead_letters: None,
-            totals,
-            step,
         })
     }
 
-    fn count_listeners(&self) -> u64 {
+    fn count_listeners(&self) -> i64 {
         self.levels.iter().map(|level| level.users).sum()
     }
+}
 
-    fn hours_heard(&self) -> u64 {
-        (self.totals.seconds / 3600.0).round() as u64
+impl RankingRow {
+    fn of_song(SongPlays { song, artist, plays }: SongPlays) -> RankingRow {
+        RankingRow { name: song, detail: artist.unwrap_or_default(), plays }
     }
 
-    fn span(&self) -> Option<String> {
-        self.totals.span.map(|(first, last)| format!("{} to {}", moment(first), moment(last)))
+    fn of_artist(ArtistPlays { artist, plays }: ArtistPlays) -> RankingRow {
+        RankingRow { name: artist, detail: String::new(), plays }
+    }
+
+    fn of_user(user: UserPlays) -> RankingRow {
+        let name = format!("{} {}", user.first_name.unwrap_or_default(), user.last_name.unwrap_or_default());
+        let detail = format!("#{} {}", user.user_id, user.level.unwrap_or_default());
+        RankingRow { name: name.trim_matches(' ').into(), detail, plays: user.plays }
+    }
+
+    fn of_agent(AgentPlays { user_agent, plays }: AgentPlays) -> RankingRow {
+        RankingRow { name: user_agent, detail: String::new(), plays }
     }
 }
 
-/// A ranking's last column is its plays.
-fn entries(rows: Vec<Vec<Json>>, describe: impl Fn(&[Json]) -> (String, String)) -> Vec<Entry> {
-    let entry = |row: &Vec<Json>| {
-        let (name, detail) = describe(row);
-        Entry { name, detail, plays: row.last().map_or(0, count) }
-    };
-    rows.iter().map(entry).collect()
+fn hours_chart(hours: &[HourPlays]) -> ColumnChart {
+    ColumnChart::new(hours.iter().map(|row| (format!("{:02}:00", row.hour), row.plays)).collect())
 }
 
-/// A character that reverses the direction of text would garble a page as it would a terminal.
-fn text(cell: &Json) -> String {
-    printable(&plain(cell)).into_owned()
+/// Such as "from 2 Nov 2018 00:00 before 3 Nov 2018 00:00". Empty for all time.
+fn in_words(period: Period) -> String {
+    let from = period.from.map(|ts| format!("from {}", moment(ts / 1000)));
+    let to = period.to.map(|ts| format!("before {}", moment(ts / 1000)));
+    from.into_iter().chain(to).collect::<Vec<_>>().join(" ")
 }
 
-fn count(cell: &Json) -> u64 {
-    cell.as_u64().unwrap_or_default()
+fn level_name(counts: &LevelCounts) -> &str {
+    counts.level.as_deref().unwrap_or("no level")
 }
 
-fn moment(epoch_seconds: i64) -> String {
-    chart::clock(epoch_seconds, "%-d %b %Y %H:%M")
+/// Postgres counts in signed numbers.
+fn figure(count: i64) -> String {
+    grouped(count.cast_unsigned())
 }

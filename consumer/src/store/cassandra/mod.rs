@@ -21,7 +21,6 @@ use sparkify_schemas::tables::{self};
 use sparkify_schemas::{Kind, Table, Value};
 
 pub use self::connect::{Options, Settings};
-pub use self::questions::Question;
 pub use self::schema::script;
 use self::values::Stamped;
 use crate::store::batch::Batch;

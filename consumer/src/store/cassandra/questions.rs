@@ -1,54 +1,55 @@
 //! The three questions that the tables are keyed to answer.
 
 use anyhow::Result;
-use scylla::value::Row;
-use sparkify_schemas::Value;
+use scylla::deserialize::row::DeserializeRow;
+use scylla::serialize::row::SerializeRow;
 
 use super::Cassandra;
-use super::values::{self, Stamped};
-use crate::cli::output::Sheet;
+use crate::store::answer::{AnswerRow, answer_rows};
 
-#[derive(clap::Subcommand)]
-pub enum Question {
-    /// What was played at one place in a session
-    #[command(allow_negative_numbers = true)]
-    Session { session_id: i64, item_in_session: i64 },
-    /// What a user played in a session, in order
-    #[command(allow_negative_numbers = true)]
-    UserSession { user_id: i64, session_id: i64 },
-    /// Who has listened to a song
-    Listeners {
-        /// The exact title
-        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        song: String,
-    },
+answer_rows! {
+    #[derive(scylla::DeserializeRow)]
+    pub struct SessionItem {
+        pub artist: Option<String>,
+        pub song: Option<String>,
+        pub length: Option<f64>,
+    }
+
+    #[derive(scylla::DeserializeRow)]
+    pub struct SessionPlay {
+        pub artist: Option<String>,
+        pub song: Option<String>,
+        pub firstname: Option<String>,
+        pub lastname: Option<String>,
+    }
+
+    #[derive(scylla::DeserializeRow)]
+    pub struct Listener {
+        pub firstname: Option<String>,
+        pub lastname: Option<String>,
+    }
 }
 
 impl Cassandra {
-    pub async fn answer(&self, question: &Question) -> Result<Sheet> {
+    pub async fn session_item(&self, session_id: i64, item_in_session: i64) -> Result<Vec<SessionItem>> {
+        self.look_up("session_library", "sessionid = ? AND iteminsession = ?", (session_id, item_in_session)).await
+    }
+
+    pub async fn user_session(&self, user_id: i64, session_id: i64) -> Result<Vec<SessionPlay>> {
+        let condition = "userid = ? AND sessionid = ? ORDER BY iteminsession";
+        self.look_up("user_session_library", condition, (user_id, session_id)).await
+    }
+
+    pub async fn listeners(&self, song: &str) -> Result<Vec<Listener>> {
+        self.look_up("song_listeners", "song = ?", (song,)).await
+    }
+
+    async fn look_up<R>(&self, table: &str, condition: &str, key: impl SerializeRow) -> Result<Vec<R>>
+    where
+        R: AnswerRow + for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + 'static,
+    {
         self.find().await?.require_all(&self.settings.namespace)?;
-        let (columns, table, condition, key): (&[_], _, _, _) = match *question {
-            Question::Session { session_id, item_in_session } => (
-                &["artist", "song", "length"],
-                "session_library",
-                "sessionid = ? AND iteminsession = ?",
-                vec![Value::BigInt(session_id), Value::BigInt(item_in_session)],
-            ),
-            Question::UserSession { user_id, session_id } => (
-                &["artist", "song", "firstname", "lastname"],
-                "user_session_library",
-                "userid = ? AND sessionid = ? ORDER BY iteminsession",
-                vec![Value::BigInt(user_id), Value::BigInt(session_id)],
-            ),
-            Question::Listeners { ref song } => {
-                (&["firstname", "lastname"], "song_listeners", "song = ?", vec![Value::Text(song)])
-            }
-        };
-        let cql = format!("SELECT {} FROM {} WHERE {condition}", columns.join(", "), self.qualified(table));
-        let mut sheet = Sheet::new(columns);
-        for row in self.select::<Row>(cql, Stamped { row: &key, stamp: 0 }).await? {
-            sheet.add_values(&values::of_row(&row)?);
-        }
-        Ok(sheet)
+        let cql = format!("SELECT {} FROM {} WHERE {condition}", R::COLUMNS.join(", "), self.qualified(table));
+        self.select(cql, key).await
     }
 }

@@ -1,6 +1,6 @@
 //! The star schema. A batch's rows and its position commit in one transaction, so each record takes effect once.
 
-mod analytics;
+pub mod analytics;
 mod connect;
 mod plays;
 mod positions;
@@ -21,7 +21,6 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, IsolationLevel, Transaction};
 
-pub use self::analytics::{Analysis, Period, Ranking, Snapshot, Totals};
 pub use self::connect::{Options, Settings};
 pub use self::schema::script;
 use self::values::Sql;
