@@ -1,14 +1,18 @@
 //! `consumer query`'s analytics, and `consumer report`.
 
-use std::collections::BTreeMap;
 use std::fs;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use sparkify_tests::records::{self, START_MS, play, song, with};
-use sparkify_tests::{Model, Pipeline, Record, Table, public_data};
+use sparkify_tests::{Model, Pipeline, Record, public_data};
 use xtask::ports;
 
-const HOUR_MS: i64 = 3_600_000;
+use crate::answers::{self, HOUR_MS, ranked};
+
+/// 2001-01-01 and 2093-01-01, as wrong clocks give them.
+const LONG_AGO_MS: i64 = 978_307_200_000;
+const FAR_AHEAD_MS: i64 = 3_881_606_400_000;
 
 fn store(pipeline: &Pipeline, events: &[Value]) {
     pipeline.send_events(events);
@@ -23,30 +27,15 @@ fn ask(pipeline: &Pipeline, question: &str, columns: &[&str]) -> Value {
     rows.iter().map(|row| columns.iter().map(|&column| row[column].clone()).collect::<Value>()).collect()
 }
 
-/// The commonest keys with their counts, and ties in the keys' order.
-fn ranked<K: Ord>(keys: impl Iterator<Item = K>, limit: usize) -> Vec<(K, usize)> {
-    let mut counts = BTreeMap::new();
-    keys.for_each(|key| *counts.entry(key).or_insert(0) += 1);
-    let mut counts: Vec<_> = counts.into_iter().collect();
-    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    counts.truncate(limit);
-    counts
-}
-
 #[test]
 fn each_analysis_agrees_with_a_count_of_the_plays() {
     let pipeline = Pipeline::new();
     let agent = |(place, event)| with(event, json!({"userAgent": (["b", "B", "a", "c", "a"][place % 5])}));
     let events: Vec<_> = records::jumble(7, 1_500, 40).into_iter().enumerate().map(agent).collect();
     store(&pipeline, &events);
-    let rows = Model::new(&events, &[]).rows(Table::Songplays);
-    let number = |row: &Value, column: usize| row[column].as_i64().unwrap();
-    let text = |row: &Value, column: usize| row[column].as_str().unwrap().to_owned();
-    let hour = |row: &Value| number(row, 0) / HOUR_MS % 24;
+    let all = answers::plays_of(&Model::new(&events, &[]));
     // Both bounds are times of plays, so that it matters which one is included.
-    let mut times: Vec<_> = rows.iter().map(|row| number(row, 0)).collect();
-    times.sort();
-    let (from, to) = (times[times.len() / 4], times[times.len() / 2]);
+    let (from, to) = (all[all.len() / 4].ts, all[all.len() / 2].ts);
 
     for (filter, period, only_hour) in [
         (String::new(), 0..i64::MAX, None),
@@ -54,33 +43,60 @@ fn each_analysis_agrees_with_a_count_of_the_plays() {
         ("--from 2018-11-01T06:00+02:00 --hour 4".into(), START_MS + 4 * HOUR_MS..i64::MAX, Some(4)),
         ("--to 2018-11-01".into(), 0..START_MS, None),
     ] {
-        let is_selected = |row: &&Value| period.contains(&number(row, 0)) && only_hour.is_none_or(|it| it == hour(row));
-        let plays = || rows.iter().filter(is_selected);
+        let mut plays = all.clone();
+        plays.retain(|play| period.contains(&play.ts) && only_hour.is_none_or(|hour| hour == play.hour()));
         let check = |question: &str, columns: &[&str], expected: Value| {
             assert_eq!(ask(&pipeline, &format!("{question} {filter}"), columns), expected, "{question} {filter}");
         };
 
-        let songs = ranked(plays().map(|row| (text(row, 9), text(row, 10))), 10);
+        let songs = ranked(&plays, 10, |play| (&play.song, &play.artist));
         let songs = songs.iter().map(|((song, artist), plays)| json!([song, artist, plays]));
         check("top-songs", &["song", "artist", "plays"], songs.collect());
-        check("top-artists --limit 99", &["artist", "plays"], json!(ranked(plays().map(|row| text(row, 10)), 99)));
-        check("top-users --limit 7", &["user_id", "plays"], json!(ranked(plays().map(|row| number(row, 1)), 7)));
-        check("user-agents --limit 3", &["user_agent", "plays"], json!(ranked(plays().map(|row| text(row, 8)), 3)));
-
-        let mut in_order: Vec<_> = plays().collect();
-        in_order.sort_by_key(|row| [0, 5, 6].map(|column| number(row, column)));
-        let newest: BTreeMap<_, _> = in_order.iter().map(|row| (number(row, 1), text(row, 2))).collect();
-        let levels: BTreeMap<_, _> = ranked(plays().map(|row| text(row, 2)), 2).into_iter().collect();
-        let users = |level| newest.values().filter(|&newest| newest == level).count();
-        let levels = levels.iter().map(|(level, plays)| json!([level, plays, users(level)]));
-        check("levels", &["level", "plays", "users"], levels.collect());
-
+        check("top-artists --limit 99", &["artist", "plays"], json!(ranked(&plays, 99, |play| &play.artist)));
+        check("top-users --limit 7", &["user_id", "plays"], json!(ranked(&plays, 7, |play| play.user)));
+        check("user-agents --limit 3", &["user_agent", "plays"], json!(ranked(&plays, 3, |play| &play.user_agent)));
+        check("levels", &["level", "plays", "users"], json!(answers::levels(&plays)));
         if only_hour.is_none() {
-            let hours = (0..24).map(|it| json!([it, plays().filter(|row| hour(row) == it).count()]));
-            check("by-hour", &["hour", "plays"], hours.collect());
+            check("by-hour", &["hour", "plays"], json!(answers::by_hour(&plays)));
         }
     }
-    assert_eq!(ask(&pipeline, "by-hour --limit 2", &["hour", "plays"]), json!(ranked(rows.iter().map(hour), 2)));
+    assert_eq!(ask(&pipeline, "by-hour --limit 2", &["hour", "plays"]), json!(ranked(&all, 2, |play| play.hour())));
+}
+
+#[test]
+fn a_play_from_a_wrong_clock_decides_its_users_level_only_as_it_does_in_users() {
+    let pipeline = Pipeline::new();
+    let at = |ts: i64, user, session, level| with(play(user, session, 0), json!({"ts": ts, "level": level}));
+    let levels = |filter: &str| ask(&pipeline, &format!("levels {filter}"), &["level", "plays", "users"]);
+    let stored_levels = || pipeline.postgres().query("SELECT level FROM {ns}.users ORDER BY user_id");
+
+    store(&pipeline, &[at(START_MS, 1, 1, "paid"), at(FAR_AHEAD_MS, 1, 2, "free"), at(FAR_AHEAD_MS, 2, 9, "free")]);
+    assert_eq!(stored_levels(), [json!(["free"]), json!(["free"])]);
+    assert_eq!(levels(""), json!([["free", 2, 2], ["paid", 1, 0]]));
+
+    // The first user's clock is mended. The second's is stuck, so only Kafka's times order their plays.
+    let soon = Timestamp::now().as_millisecond() + HOUR_MS;
+    store(&pipeline, &[at(soon, 1, 3, "paid"), at(FAR_AHEAD_MS, 2, 8, "paid")]);
+    assert_eq!(stored_levels(), [json!(["paid"]), json!(["paid"])]);
+    assert_eq!(levels(""), json!([["free", 2, 0], ["paid", 3, 2]]));
+    assert_eq!(levels("--from 2093-01-01"), json!([["free", 2, 1], ["paid", 1, 1]]));
+}
+
+#[test]
+fn questions_need_no_column_of_format_2_and_ignore_those_that_users_add() {
+    let pipeline = Pipeline::new();
+    store(&pipeline, &[play(1, 1, 0), with(play(1, 2, 0), json!({"level": "paid"}))]);
+    let answer_all = || {
+        ["top-songs", "top-artists", "top-users", "by-hour", "levels", "user-agents"]
+            .map(|question| pipeline.consumer(&["query", question]).succeed().stdout)
+    };
+    let before = answer_all();
+    pipeline.postgres().execute(
+        "ALTER TABLE {ns}.users DROP last_received_time, ADD plays int, ADD start_time date;
+         ALTER TABLE {ns}.songplays ADD hour int, ADD plays int",
+    );
+    assert_eq!(answer_all(), before);
+    assert!(visible(&pipeline.consumer(&["report"]).succeed().stdout).contains("Plays 2 Listeners 1"));
 }
 
 #[test]
@@ -165,6 +181,30 @@ fn the_report_shows_the_answers_and_the_faults_and_keeps_text_as_text() {
     let without_kafka = report(&["--kafka", &format!("127.0.0.1:{}", ports::free().unwrap())]);
     let text = visible(&without_kafka.expect_stderr("leaves out the dead letters").stdout);
     assert!(text.contains("Plays 4") && text.contains("Unknown: Kafka could not be read"), "{text}");
+}
+
+#[test]
+fn plays_from_wrong_clocks_are_counted_but_do_not_stretch_the_timeline() {
+    let pipeline = Pipeline::new();
+    let check_report = |expected: &[&str]| {
+        let text = visible(&pipeline.consumer(&["report"]).succeed().stdout);
+        for expected in expected {
+            assert!(text.contains(expected), "{expected:?} is not in {text}");
+        }
+    };
+    let at = |ts: i64| with(play(9, 9, 0), json!({"ts": ts}));
+
+    store(&pipeline, &(0..8).map(|item| play(1, 1, item)).chain([at(FAR_AHEAD_MS)]).collect::<Vec<_>>());
+    check_report(&[
+        "1 Nov 2018 01:00 to 1 Nov 2018 01:23,",
+        "per minute",
+        "01:23: 1",
+        "Plays 9",
+        "1 play is dated far",
+    ]);
+
+    store(&pipeline, &[play(1, 48, 0), at(LONG_AGO_MS)]);
+    check_report(&["1 Nov 2018 01:00 to 3 Nov 2018 00:00,", "1 Nov 01:00: 8", "Plays 11", "2 plays are dated far"]);
 }
 
 #[test]

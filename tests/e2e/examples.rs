@@ -46,8 +46,10 @@ fn every_example_question_returns_rows_on_the_sample() {
         }
     }
 
+    let statements = statements(&readme);
+    assert!(!statements.is_empty(), "the README has no example of SQL");
     let postgres = pipeline.postgres();
-    for sql in statements(&readme) {
+    for sql in statements {
         let sql = format!("SELECT FROM ({}\n) example", sql.trim_end_matches(';').replace("sparkify.", "{ns}."));
         assert!(!postgres.query(&sql).is_empty(), "{sql} returns nothing");
     }

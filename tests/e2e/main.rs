@@ -1,6 +1,8 @@
 //! End-to-end tests of the real binaries on real servers, a module a topic. `cargo xtask test` runs them.
 
 mod analytics;
+mod answers;
+mod dashboard;
 mod dead_letters;
 mod deployment;
 mod endpoints;

@@ -142,22 +142,10 @@ fn check_listening_dashboard(pipeline: &Pipeline) {
     let namespaces = dashboard["templating"]["list"][0]["query"].as_str().unwrap();
     assert_eq!(reader.query(namespaces), [json!([pipeline.namespace])]);
 
-    let [from, to] = ["from", "to"].map(|bound| dashboard["time"][bound].as_str().unwrap());
-    let macros = [
-        ("$namespace", pipeline.namespace.as_str()),
-        ("$__timeFilter(start_time)", &format!("start_time BETWEEN '{from}' AND '{to}'")),
-        (
-            "$__timeGroupAlias(start_time, $__interval, 0)",
-            r#"floor(extract(epoch from start_time)/21600)*21600 AS "time""#,
-        ),
-    ];
-    for (title, sql) in queries(&dashboard, "rawSql", &macros) {
-        let rows = reader.query(&format!("SELECT row_to_json(panel)::text FROM ({sql}) panel"));
-        let has_a_figure = |row: &Value| {
-            let row: serde_json::Map<_, _> = serde_json::from_str(row[0].as_str().unwrap()).unwrap();
-            row.iter().any(|(column, value)| column != "time" && value.as_f64().is_some_and(|number| number > 0.0))
-        };
-        assert!(rows.iter().any(has_a_figure), "{title} shows nothing: {rows:?}");
+    // `dashboard.rs` checks the answers. Here the role must be able to read them, in the range that opens first.
+    let [from, to] = ["from", "to"].map(|bound| dashboard["time"][bound].as_str().unwrap().parse().unwrap());
+    for (title, sql) in crate::dashboard::listening_queries(&pipeline.namespace, from, to) {
+        assert!(!reader.query(&format!("SELECT FROM ({sql}) panel")).is_empty(), "{title} shows nothing");
     }
 
     reader.execute("SET default_transaction_read_only = off");
