@@ -1,30 +1,31 @@
-//! Asks the brokers about topics, and creates the namespace's own. Every call blocks.
+//! Asks the brokers about topics and groups, and explains their failures. Every call blocks.
 
 use std::ops::Range;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use crate::topic_id::topic_id;
-use crate::{KafkaSettings, Permanent, is_permanent, tls_refusal};
+use crate::kafka::KafkaSettings;
+use crate::outage::{Permanent, is_permanent, tls_refusal};
+use crate::requests::{self, Failure};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Topics have no comments, so ours are known by an odd value of a setting that only compacted topics use.
-const MARK: (&str, &str) = ("delete.retention.ms", "86400001");
+/// A new cluster makes its topic of offsets when it is first asked for a coordinator.
+const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A topic as it is now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicState {
     pub name: String,
+    /// Changes when the topic is deleted and made again.
     pub id: String,
     /// By partition, from the oldest record kept to the end of the committed ones.
     pub offsets: Vec<Range<i64>>,
@@ -37,12 +38,12 @@ pub struct Cluster {
 
 /// Keeps the cause of the latest connection failure, since a failed request only says that it timed out.
 #[derive(Default)]
-struct LastFault(Mutex<Option<(Code, String)>>);
+struct LastFault(Mutex<Option<Failure>>);
 
 impl ClientContext for LastFault {
     fn error(&self, error: KafkaError, cause: &str) {
         if let Some(code) = error.rdkafka_error_code().filter(|&code| code != Code::AllBrokersDown) {
-            *self.0.lock().expect("no holder panics") = Some((code, cause.into()));
+            *self.0.lock().expect("no holder panics") = Some(Failure { code, explanation: cause.into() });
         }
     }
 }
@@ -61,14 +62,26 @@ impl Cluster {
         &self.settings
     }
 
+    pub(crate) fn client(&self) -> &Client<impl ClientContext> {
+        self.client.client()
+    }
+
     /// The topic as it is now, or `None` if there is none of that name.
     pub fn topic(&self, name: &str) -> Result<Option<TopicState>> {
         let metadata = self.metadata(name)?;
         let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
-        let id = match topic_id(self.client.client(), name, TIMEOUT) {
-            Ok(id) if partitions > 0 => id,
-            Ok(_) | Err(Code::UnknownTopicOrPartition) => return Ok(None),
-            Err(code) => return Err(self.explain(KafkaError::MetadataFetch(code))),
+        let id = match requests::topic_id(self.client(), name, TIMEOUT) {
+            Ok(_) if partitions == 0 => return Ok(None),
+            Ok(Some(id)) => id,
+            Ok(None) => {
+                let cause = format!(
+                    "the broker gives no id for topic {name}, so a topic that is deleted and made again could not be \
+                     told from the old one; this needs Kafka 2.8 or later, and inter.broker.protocol.version to match"
+                );
+                return Err(anyhow!(Permanent(cause)).context(self.settings.describe()));
+            }
+            Err(failure) if failure.code == Code::UnknownTopicOrPartition => return Ok(None),
+            Err(failure) => return Err(self.cause_of(failure).context(self.settings.describe())),
         };
         let starts = self.offsets(name, partitions, Offset::Beginning)?;
         let ends = self.offsets(name, partitions, Offset::End)?;
@@ -76,72 +89,34 @@ impl Cluster {
         Ok(Some(TopicState { name: name.into(), id, offsets }))
     }
 
-    /// Creates whichever of the namespace's topics are missing. Those that exist are left as they are.
-    pub fn ensure_topics(&self) -> Result<()> {
-        let mut missing = Vec::new();
-        let mut brokers = 0;
-        for name in self.settings.namespace.all_topics() {
-            let metadata = self.metadata(&name)?;
-            brokers = metadata.brokers().len() as i32;
-            if metadata.topics().iter().all(|topic| topic.partitions().is_empty()) {
-                missing.push(name);
-            }
-        }
-        if missing.is_empty() {
-            return Ok(());
-        }
-        self.create(&missing, self.settings.replication_factor.unwrap_or(brokers.min(3)))?;
-        // The controller answers before the brokers lead the new partitions.
-        let deadline = Instant::now() + 2 * TIMEOUT;
-        for name in &missing {
-            while !matches!(self.topic(name), Ok(Some(_))) {
-                if Instant::now() > deadline {
-                    bail!("topic {name} was created, but has no leaders yet");
-                }
-                std::thread::sleep(Duration::from_millis(20));
-            }
-        }
-        Ok(())
-    }
-
-    fn create(&self, names: &[String], replicas: i32) -> Result<()> {
-        let topics = names.iter().map(|name| {
-            let topic = NewTopic::new(name, self.settings.partitions, TopicReplication::Fixed(replicas))
-                .set("cleanup.policy", "delete")
-                .set("retention.ms", "-1")
-                .set("retention.bytes", "-1")
-                .set("message.timestamp.type", "LogAppendTime")
-                .set(MARK.0, MARK.1);
-            if replicas >= 3 { topic.set("min.insync.replicas", "2") } else { topic }
-        });
-        let topics: Vec<_> = topics.collect();
-        for outcome in self.administer(|admin, options| block_on(admin.create_topics(&topics, options)))? {
-            match outcome {
-                Ok(name) => tracing::info!(partitions = self.settings.partitions, replicas, "created topic {name}"),
-                Err((_, Code::TopicAlreadyExists)) => {}
-                Err((name, code)) => {
-                    return Err(self.explain(KafkaError::AdminOp(code)).context(format!("cannot create topic {name}")));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether [`Cluster::ensure_topics`] created the topic, rather than its operator.
-    pub fn is_ours(&self, name: &str) -> Result<bool> {
-        Ok(self.setting(name, MARK.0)? == MARK.1)
-    }
-
     /// Whether the topic may lose records from its middle, where its offsets do not show it.
     pub fn is_compacted(&self, name: &str) -> Result<bool> {
-        Ok(self.setting(name, "cleanup.policy")?.contains("compact"))
+        let policy = self.setting(ResourceSpecifier::Topic(name), "cleanup.policy")?;
+        Ok(policy.with_context(|| format!("topic {name} shows no cleanup.policy"))?.contains("compact"))
     }
 
-    fn setting(&self, name: &str, key: &str) -> Result<String> {
-        let topic = [ResourceSpecifier::Topic(name)];
-        let configs = self.administer(|admin, options| block_on(admin.describe_configs(&topic, options)))?;
-        let value = configs.iter().flatten().find_map(|config| config.get(key)?.value.clone());
-        value.ok_or_else(|| anyhow!("cannot read {key} of topic {name}; is DescribeConfigs allowed?"))
+    /// The replicas of the topic's weakest partition, or `None` if there is no such topic.
+    pub(crate) fn replicas(&self, name: &str) -> Result<Option<i32>> {
+        let metadata = self.metadata(name)?;
+        let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        Ok(partitions.map(|partition| partition.replicas().len() as i32).min())
+    }
+
+    /// The id of a broker that is up.
+    pub(crate) fn any_broker(&self) -> Result<i32> {
+        // Asking about no topic at all would fetch them all.
+        let metadata = self.metadata(&self.settings.namespace.dead_letters())?;
+        Ok(metadata.brokers().first().context("no broker is up")?.id())
+    }
+
+    /// A setting of a topic or a broker, or `None` if this kind of broker has none of that name.
+    pub(crate) fn setting(&self, owner: ResourceSpecifier, key: &str) -> Result<Option<String>> {
+        let answers = self.administer(|admin, options| block_on(admin.describe_configs([&owner], options)))?;
+        // rdkafka turns a refusal into an empty list.
+        let settings = answers.into_iter().flatten().find(|settings| !settings.entries.is_empty());
+        let settings =
+            settings.with_context(|| format!("cannot read {key} of {owner:?}; is DescribeConfigs allowed?"))?;
+        Ok(settings.get(key).and_then(|entry| entry.value.clone()))
     }
 
     /// Runs one administrative request.
@@ -154,36 +129,40 @@ impl Cluster {
         request(&admin, &options).map_err(|error| self.explain(error))
     }
 
-    /// The host of each member of a consumer group.
+    /// The host of each member of a consumer group. It fails unless the group's coordinator answers.
     pub fn members(&self, group: &str) -> Result<Vec<String>> {
-        let list = self.client.fetch_group_list(Some(group), TIMEOUT).map_err(|error| self.explain(error))?;
-        let members = list.groups().iter().flat_map(|group| group.members());
-        Ok(members.map(|member| member.client_host().trim_start_matches('/').into()).collect())
+        Ok(self.group(group)?.unwrap_or_default())
     }
 
     pub fn has_group(&self, group: &str) -> Result<bool> {
-        let list = self.client.fetch_group_list(Some(group), TIMEOUT).map_err(|error| self.explain(error))?;
-        Ok(list.groups().iter().any(|group| group.state() != "Dead"))
+        Ok(self.group(group)?.is_some())
+    }
+
+    fn group(&self, group: &str) -> Result<Option<Vec<String>>> {
+        // This tells sooner of a cluster that is down or refuses us.
+        self.any_broker()?;
+        requests::group_members(self.client(), group, COORDINATOR_TIMEOUT).map_err(|failure| {
+            let unknown = format!("cannot learn the members of group {group} from its coordinator");
+            self.cause_of(failure).context(unknown).context(self.settings.describe())
+        })
     }
 
     /// Waits in short steps, so that a refused password or certificate is told at once.
     fn metadata(&self, topic: &str) -> Result<Metadata> {
         let started = Instant::now();
         let mut step = Duration::from_millis(250);
-        loop {
+        let metadata = loop {
             match self.client.fetch_metadata(Some(topic), step).map_err(|error| self.explain(error)) {
-                Ok(metadata) => {
-                    self.take_fault();
-                    return match metadata.topics().first().and_then(|topic| topic.error()).map(Code::from) {
-                        Some(code @ Code::TopicAuthorizationFailed) => {
-                            Err(Permanent(format!("{topic}: {code}")).into())
-                        }
-                        _ => Ok(metadata),
-                    };
-                }
+                Ok(metadata) => break metadata,
                 Err(error) if is_permanent(&error) || started.elapsed() > TIMEOUT / 2 => return Err(error),
                 Err(_) => step *= 2,
             }
+        };
+        // An earlier fault must not be given as the cause of a later failure.
+        self.take_fault();
+        match metadata.topics().first().and_then(|topic| topic.error()).map(Code::from) {
+            Some(code @ Code::TopicAuthorizationFailed) => Err(Permanent(format!("{topic}: {code}")).into()),
+            _ => Ok(metadata),
         }
     }
 
@@ -201,33 +180,47 @@ impl Cluster {
         offsets.collect()
     }
 
-    fn take_fault(&self) -> Option<(Code, String)> {
+    fn take_fault(&self) -> Option<Failure> {
+        // Faults reach the context only while the client is polled.
         while self.client.poll(Duration::from_millis(1)).is_some() {}
         self.client.context().0.lock().expect("no holder panics").take()
     }
 
-    /// Adds the cause, and decides whether waiting can help.
     fn explain(&self, error: KafkaError) -> anyhow::Error {
-        let fault = self.take_fault();
-        if let Some(refusal) = fault.as_ref().and_then(|(_, cause)| tls_refusal(cause)) {
-            return anyhow!(refusal).context(self.settings.describe());
-        }
-        // The code also covers a connection that broke in the middle of the handshake.
-        let refused = matches!(&fault, Some((Code::Authentication, cause)) if !cause.contains("Local: "));
-        let forbidden = matches!(
-            error,
-            KafkaError::AdminOp(code) | KafkaError::MetadataFetch(code) if matches!(
-                code,
-                Code::TopicAuthorizationFailed
-                    | Code::ClusterAuthorizationFailed
-                    | Code::InvalidReplicationFactor
-                    | Code::InvalidPartitions
-                    | Code::InvalidTopic
-                    | Code::PolicyViolation
-            )
-        );
-        let cause = fault.filter(|_| !forbidden).map_or_else(|| error.to_string(), |(_, cause)| cause);
-        let error = if refused || forbidden { Permanent(cause).into() } else { anyhow!(cause) };
-        error.context(self.settings.describe())
+        let code = match error {
+            KafkaError::AdminOp(code) => code,
+            _ => error.rdkafka_error_code().unwrap_or(Code::Unknown),
+        };
+        self.cause_of(Failure { code, explanation: error.to_string() }).context(self.settings.describe())
     }
+
+    /// The best account of why a request failed, which is [`Permanent`] if waiting cannot help.
+    pub(crate) fn cause_of(&self, failure: Failure) -> anyhow::Error {
+        let connection_fault = self.take_fault();
+        if is_forbidden(failure.code) {
+            return Permanent(failure.explanation).into();
+        }
+        let Some(fault) = connection_fault else { return anyhow!(failure.explanation) };
+        if let Some(refusal) = tls_refusal(&fault.explanation) {
+            return refusal.into();
+        }
+        // librdkafka gives the same code to a connection that broke during the handshake. Only its words differ.
+        if fault.code == Code::Authentication && !fault.explanation.contains("Local: ") {
+            return Permanent(fault.explanation).into();
+        }
+        anyhow!(fault.explanation)
+    }
+}
+
+fn is_forbidden(code: Code) -> bool {
+    matches!(
+        code,
+        Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::InvalidPartitions
+            | Code::InvalidTopic
+            | Code::InvalidRequest
+            | Code::PolicyViolation
+    )
 }

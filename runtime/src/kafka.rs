@@ -37,7 +37,7 @@ pub struct KafkaOptions {
     #[arg(value_parser = clap::value_parser!(i32).range(1..=10_000))]
     partitions: i32,
 
-    /// Replicas of a topic that has to be created [default: 3, or as many as there are brokers]
+    /// Replicas of a topic that has to be created [default: 3, or as many as the cluster has brokers]
     #[arg(long, env = "SPARKIFY_REPLICATION_FACTOR", global = true, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(i32).range(1..=100))]
     replication_factor: Option<i32>,

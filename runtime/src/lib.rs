@@ -6,10 +6,11 @@ mod http;
 mod kafka;
 mod namespace;
 mod outage;
+mod own_topics;
 mod process;
+mod requests;
 mod s3;
 mod terminal;
-mod topic_id;
 
 pub use cluster::{Cluster, TopicState};
 pub use dead_letter::DeadLetter;

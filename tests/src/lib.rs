@@ -19,6 +19,7 @@ mod pipeline;
 mod program;
 mod prometheus;
 pub mod records;
+mod relay;
 mod staging;
 mod stores;
 mod wait;
@@ -32,6 +33,7 @@ pub use model::Model;
 pub use pipeline::{Pipeline, Servers};
 pub use program::{Finished, Program, Running, http_get};
 pub use prometheus::{Prometheus, promtool};
+pub use relay::Relay;
 pub use stores::{Cassandra, Postgres, Row, Store, Table};
 pub use wait::{eventually, wait_until};
 
