@@ -2,6 +2,8 @@
 
 mod analytics;
 mod answers;
+mod brokers;
+mod clusters;
 mod dashboard;
 mod dead_letters;
 mod deployment;

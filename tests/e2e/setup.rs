@@ -1,7 +1,7 @@
 //! Topics, the keyspace and the tables are made on demand, and those that exist are respected.
 
 use serde_json::json;
-use sparkify_tests::records::play;
+use sparkify_tests::records::{lines, play};
 use sparkify_tests::{Model, Pipeline};
 
 const REPLICATION: &str = "SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = '{ns}'";
@@ -23,6 +23,18 @@ fn the_defaults_suit_a_cluster_of_one() {
     let class = "org.apache.cassandra.locator.NetworkTopologyStrategy";
     assert_eq!(replication(&pipeline), json!({"class": class, "datacenter1": "1"}));
     pipeline.assert_stores_match(&Model::default());
+}
+
+#[test]
+fn fewer_than_three_replicas_are_warned_of_at_every_start() {
+    let pipeline = Pipeline::new();
+    let topics = format!("topics have fewer than 3 replicas ({} has 1,", pipeline.name("events"));
+    let keyspace = format!("keyspace {} has fewer than 3 replicas (1)", pipeline.namespace);
+    for _new_then_existing in 0..2 {
+        pipeline.consumer(&["--until-caught-up"]).succeed().expect_stderr(&topics).expect_stderr(&keyspace);
+    }
+    let log = pipeline.write("log.json", lines(&[play(1, 1, 0)]));
+    pipeline.producer(&["--replay"]).arg(log).succeed().expect_stderr(&topics);
 }
 
 #[test]

@@ -2,23 +2,29 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::OpenSsl010Config;
 use scylla::client::session_builder::SessionBuilder;
+use scylla::errors::{
+    ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind as SetupError, DbError, MetadataError,
+    NewSessionError,
+};
 use scylla::statement::Consistency;
 use sparkify_runtime::{Namespace, Permanent, tls_refusal};
 
 use super::Cassandra;
+use super::routes::Routes;
 use crate::store::secure::{self, Trust};
 
 #[derive(clap::Args)]
 #[group(id = "cassandra options")]
 #[command(next_help_heading = "Cassandra")]
 pub struct Options {
-    /// Nodes to contact first
+    /// Nodes to contact first; behind published ports or tunnels, all of them
     #[arg(long, env = "SPARKIFY_CASSANDRA", global = true, default_value = "127.0.0.1:9042")]
     #[arg(value_delimiter = ',', value_name = "HOST:PORT,…")]
     cassandra: Vec<String>,
@@ -61,7 +67,7 @@ pub struct Options {
 #[derive(Clone)]
 pub struct Settings {
     builder: SessionBuilder,
-    nodes: String,
+    pub(super) contact_points: Vec<String>,
     pub(super) namespace: Namespace,
     pub(super) replication: Option<u16>,
 }
@@ -69,7 +75,6 @@ pub struct Settings {
 impl Options {
     pub fn load(&self, namespace: &Namespace) -> Result<Settings> {
         let mut builder = SessionBuilder::new()
-            .known_nodes(self.cassandra.iter().map(|node| node.trim()))
             .keyspaces_to_fetch([namespace.as_str()])
             // With no schema at all, the driver could not send rows to their replicas.
             .fetch_full_schema_metadata(false)
@@ -95,30 +100,53 @@ impl Options {
                 self.cassandra_cert.as_deref().map(|file| (file, self.cassandra_key.as_deref().unwrap_or(file)));
             builder = builder.tls_context(Some(OpenSsl010Config::new(secure::tls(&trust, identity)?)));
         }
-        let (nodes, replication) = (self.cassandra.join(","), self.cassandra_replication);
-        Ok(Settings { builder, nodes, namespace: namespace.clone(), replication })
+        let mut contact_points: Vec<_> = self.cassandra.iter().map(|node| node.trim().to_owned()).collect();
+        contact_points.sort();
+        contact_points.dedup();
+        Ok(Settings { builder, contact_points, namespace: namespace.clone(), replication: self.cassandra_replication })
     }
 }
 
 impl Settings {
+    pub(super) async fn routes(&self) -> Result<Arc<Routes>> {
+        Routes::find(&self.builder, &self.contact_points).await.map_err(explain)
+    }
+
     pub async fn connect(&self) -> Result<Cassandra> {
-        // The driver nests its causes too deeply to match on, and repeats each in the message of the one above.
-        let session = self.builder.build().await.map_err(|error| {
-            let cause = error.to_string();
-            // A node that cannot reach the roles' replicas is "unable to perform authentication".
-            let is_unknown = cause.contains("Authentication") && !cause.contains("Unable to perform");
-            match tls_refusal(&cause) {
-                Some(refusal) => refusal.into(),
-                None if is_unknown => Permanent(cause).into(),
-                None => anyhow::Error::msg(cause),
-            }
-        })?;
+        let session = self.routes().await?.open_session().await.map_err(explain)?;
         Ok(Cassandra { session, settings: self.clone(), prepared: Default::default() })
+    }
+}
+
+/// Marks a refused password or certificate as permanent.
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    let Some(failure) = error.downcast_ref::<NewSessionError>() else { return error };
+    // The driver repeats each cause in the message of the one above, so the top one is enough.
+    let cause = failure.to_string();
+    match tls_refusal(&cause) {
+        Some(refusal) => refusal.into(),
+        None if is_refused_sign_in(failure) => Permanent(cause).into(),
+        None => anyhow::Error::msg(cause),
+    }
+}
+
+fn is_refused_sign_in(failure: &NewSessionError) -> bool {
+    let NewSessionError::MetadataError(MetadataError::ConnectionPoolError(ConnectionPoolError::Broken {
+        last_connection_error: ConnectionError::ConnectionSetupRequestError(setup),
+    })) = failure
+    else {
+        return false;
+    };
+    match &setup.error {
+        SetupError::MissingAuthentication => true,
+        // A node that cannot reach the roles' replicas gives the same code as for a wrong password.
+        SetupError::DbError(DbError::AuthenticationError, words) => !words.contains("Unable to perform"),
+        _ => false,
     }
 }
 
 impl fmt::Display for Settings {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "Cassandra at {}", self.nodes)
+        write!(formatter, "Cassandra at {}", self.contact_points.join(","))
     }
 }

@@ -6,6 +6,7 @@ mod plays;
 mod positions;
 mod questions;
 mod replication;
+mod routes;
 mod schema;
 mod values;
 
@@ -88,7 +89,9 @@ impl Cassandra {
 #[async_trait(?Send)]
 impl Sink for Cassandra {
     async fn prepare(&mut self) -> Result<()> {
-        self.create_missing().await
+        self.create_missing().await?;
+        self.warn_of_few_replicas();
+        Ok(())
     }
 
     async fn positions(&mut self) -> Result<Positions> {
