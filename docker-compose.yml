@@ -79,12 +79,13 @@ services:
 
   producer:
     <<: *program
-    command: [producer, --replay, /data]
+    # The sample has a namespace of its own, so that it never mixes with your logs.
+    command: [producer, --replay, /data, --namespace, sample]
     volumes: ["./data:/data:ro"]
 
   consumer:
     <<: *program
-    command: [consumer, --listen, "0.0.0.0:9464"]
+    command: [consumer, --listen, "0.0.0.0:9464", --namespace, "${SPARKIFY_NAMESPACE:-sample}"]
     ports: ["127.0.0.1:9464:9464"]
     volumes: ["lake:/var/lib/sparkify"]
     restart: unless-stopped

@@ -8,4 +8,7 @@ data:
   SPARKIFY_CASSANDRA: cassandra:9042
   SPARKIFY_LAKE: s3://sparkify/lake
   SPARKIFY_NAMESPACE: sparkify
+  # Topics and keyspaces keep the replicas that they are made with, so make none until the clusters can give three.
+  SPARKIFY_REPLICATION_FACTOR: "3"
+  SPARKIFY_CASSANDRA_REPLICATION: "3"
   SPARKIFY_LOG_FORMAT: json

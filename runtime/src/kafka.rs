@@ -50,11 +50,31 @@ pub struct KafkaSettings {
     pub(crate) partitions: i32,
     pub(crate) replication_factor: Option<i32>,
     servers: String,
+    /// The user's librdkafka settings.
     given: Vec<(String, String)>,
 }
 
 impl KafkaOptions {
     pub fn load(&self) -> Result<KafkaSettings> {
+        let mut given = self.given_settings()?;
+        // The OpenSSL that is built in does not know where this system keeps its certificates.
+        if !given.iter().any(|(key, _)| key == "ssl.ca.location" || key == "ssl.ca.pem") {
+            given.push(("ssl.ca.location".into(), std::env::var("SSL_CERT_FILE").unwrap_or_else(|_| "probe".into())));
+        }
+        // The servers may be among the settings, under either name, but --kafka wins.
+        let listed = given.extract_if(.., |(key, _)| key == "bootstrap.servers" || key == "metadata.broker.list");
+        let listed = listed.last().map(|(_, servers)| servers);
+        Ok(KafkaSettings {
+            namespace: self.namespace.clone(),
+            partitions: self.partitions,
+            replication_factor: self.replication_factor,
+            servers: self.kafka.clone().or(listed).unwrap_or_else(|| LOCAL_BROKER.into()),
+            given,
+        })
+    }
+
+    /// The user's librdkafka settings: the file's, the variable's, then the flags'. The last value of each wins.
+    fn given_settings(&self) -> Result<Vec<(String, String)>> {
         let mut given = Vec::new();
         if let Some(path) = &self.kafka_config {
             let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -71,19 +91,7 @@ impl KafkaOptions {
         for pair in self.kafka_setting.iter().filter(|pair| !pair.is_empty()) {
             given.push(setting(pair, "-X")?);
         }
-        // The OpenSSL that is built in does not know where this system keeps its certificates.
-        if !given.iter().any(|(key, _)| key == "ssl.ca.location" || key == "ssl.ca.pem") {
-            given.push(("ssl.ca.location".into(), std::env::var("SSL_CERT_FILE").unwrap_or_else(|_| "probe".into())));
-        }
-        let listed = given.extract_if(.., |(key, _)| key == "bootstrap.servers" || key == "metadata.broker.list");
-        let listed = listed.last().map(|(_, servers)| servers);
-        Ok(KafkaSettings {
-            namespace: self.namespace.clone(),
-            partitions: self.partitions,
-            replication_factor: self.replication_factor,
-            servers: self.kafka.clone().or(listed).unwrap_or_else(|| LOCAL_BROKER.into()),
-            given,
-        })
+        Ok(given)
     }
 }
 
@@ -123,11 +131,8 @@ impl KafkaSettings {
         }
         // A broker that creates a topic by itself gives it one partition and a week's retention.
         config.set("bootstrap.servers", &self.servers).set("allow.auto.create.topics", "false");
-        config.set_log_level(if config.get("debug").is_some() {
-            RDKafkaLogLevel::Debug
-        } else {
-            RDKafkaLogLevel::Info
-        });
+        let log_level = if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info };
+        config.set_log_level(log_level);
         config
     }
 

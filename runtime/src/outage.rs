@@ -26,7 +26,9 @@ pub fn is_permanent(error: &anyhow::Error) -> bool {
     error.is::<Permanent>()
 }
 
-/// Tells from OpenSSL's words a handshake that either side refused, as opposed to a connection that broke during it.
+/// The error for a TLS handshake that either side refused, or `None` if the connection merely broke.
+///
+/// This reads OpenSSL's words, because librdkafka passes on nothing else.
 pub fn tls_refusal(cause: &str) -> Option<Permanent> {
     if cause.contains("SSL alert number") {
         return Some(Permanent(format!("the server refused TLS; check the client certificate: {cause}")));
@@ -50,6 +52,12 @@ struct Logged {
     at: Instant,
 }
 
+impl Logged {
+    fn repeats(&self, last: &Logged) -> bool {
+        self.awaited == last.awaited && (self.cause == last.cause || self.at - last.at < LOG_EVERY)
+    }
+}
+
 impl Outage {
     pub fn new(give_up_after: Option<Duration>) -> Outage {
         Outage { give_up_after, retries_everything: false, since: None, pause: FIRST_PAUSE, logged: None }
@@ -67,17 +75,19 @@ impl Outage {
             return Err(error.context(format!("gave up after {}", humantime::format_duration(limit))));
         }
         self.log(&error);
-        let pause = self.pause.min(self.give_up_after.map_or(LONGEST_PAUSE, |limit| limit - lasted));
+        let pause = match self.give_up_after {
+            Some(limit) => self.pause.min(limit - lasted),
+            None => self.pause,
+        };
         self.pause = LONGEST_PAUSE.min(self.pause * 2);
         Ok(pause)
     }
 
     fn log(&mut self, error: &anyhow::Error) {
         let now = Logged { awaited: error.to_string(), cause: error.root_cause().to_string(), at: Instant::now() };
-        let is_told =
-            |last: &Logged| last.awaited == now.awaited && (last.cause == now.cause || last.at.elapsed() < LOG_EVERY);
-        if self.logged.as_ref().is_some_and(is_told) {
-            return tracing::debug!("still waiting for {error:#}");
+        if self.logged.as_ref().is_some_and(|last| now.repeats(last)) {
+            tracing::debug!("still waiting for {error:#}");
+            return;
         }
         self.logged = Some(now);
         let limit = self.give_up_after.map(|limit| format!(" up to {}", humantime::format_duration(limit)));
@@ -85,6 +95,7 @@ impl Outage {
         if is_permanent(error) { tracing::error!("{message}") } else { tracing::warn!("{message}") }
     }
 
+    /// Ends the outage, if there was one.
     pub fn succeeded(&mut self) {
         if let (Some(since), Some(logged)) = (self.since, &self.logged) {
             tracing::info!("{} is back after {:.1?}", logged.awaited, since.elapsed());
@@ -92,7 +103,8 @@ impl Outage {
         }
     }
 
-    /// Once the settings have worked, a refusal is a change on the server, which its operator may undo.
+    /// From now on even a [`Permanent`] failure is retried. Once the settings have worked, a refusal means a change on
+    /// the server, which its operator may undo.
     pub fn retry_everything(&mut self) {
         self.retries_everything = true;
     }

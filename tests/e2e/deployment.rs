@@ -55,6 +55,11 @@ fn the_deployment_files_name_only_settings_and_stores_that_exist() {
         }
     }
 
+    let settings = read("deploy/kubernetes/settings.yaml");
+    for variable in ["SPARKIFY_REPLICATION_FACTOR", "SPARKIFY_CASSANDRA_REPLICATION"] {
+        assert!(settings.contains(&format!("{variable}: \"3\"")), "{variable}");
+    }
+
     let manifest = read("deploy/kubernetes/consumers.yaml");
     let deployed = manifest.lines().filter_map(|line| line.trim().strip_prefix("env: [{name: SPARKIFY_SINK, value: "));
     let deployed: Vec<_> = deployed.map(|rest| rest.trim_end_matches("}]")).collect();

@@ -7,7 +7,7 @@ use serde_json::json;
 use sparkify_tests::{Pipeline, Postgres, block_on, records};
 use xtask::ports;
 use xtask::scratch::Scratch;
-use xtask::servers::{Options, postgres};
+use xtask::servers::{Options, postgres, s3};
 use xtask::stack::{self, Member, Port};
 
 fn connect(folder: &std::path::Path) -> Postgres {
@@ -63,6 +63,15 @@ fn a_server_can_be_frozen_killed_and_restarted() {
     assert!(connection.try_query("SELECT 1").is_err());
     server.start().unwrap();
     assert_eq!(connect(scratch.path()).query("SELECT number FROM kept"), [json!([7])]);
+}
+
+#[test]
+fn a_bucket_that_exists_can_be_made_again() {
+    let scratch = Scratch::new().unwrap();
+    let server = s3::server(scratch.path(), ports::free().unwrap(), &Options::default()).unwrap();
+    server.start().unwrap();
+    s3::create_bucket(&server, s3::BUCKET).unwrap();
+    s3::create_bucket(&server, s3::BUCKET).expect("`up --s3` does this at every start");
 }
 
 #[test]

@@ -20,5 +20,6 @@ mod outages;
 mod producer;
 mod public_data;
 mod queries;
+mod sample;
 mod setup;
 mod verify;

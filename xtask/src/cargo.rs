@@ -34,13 +34,21 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Result<Command> {
 pub fn command(subcommand: &str) -> Result<Command> {
     let mut cargo = isolated(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))?;
     let mut path = tools::path_folders();
-    // Perl may replace an unfit one. The C++ compiler's folder must not replace the user's `cc`.
-    for (tool, goes_first) in [(tools::CMAKE, false), (tools::MAKE, false), (tools::PERL, true), (tools::CXX, false)] {
+    // The Perl that we installed goes first, to hide one that is unfit.
+    let perl = tools::PERL.get()?.with_file_name("");
+    if !path.contains(&perl) {
+        path.insert(0, perl);
+    }
+    // The others go last, so that a compiler in one of their folders does not hide the user's `cc`.
+    for tool in [tools::CMAKE, tools::MAKE, tools::CXX] {
         let folder = tool.get()?.with_file_name("");
         if !path.contains(&folder) {
-            path.insert(if goes_first { 0 } else { path.len() }, folder);
-            cargo.env("PATH", env::join_paths(&path)?);
+            path.push(folder);
         }
+    }
+    // A PATH that differs from that of a plain `cargo build` could make build scripts run again.
+    if path != tools::path_folders() {
+        cargo.env("PATH", env::join_paths(&path)?);
     }
     cargo.args([subcommand, "--release", "--workspace"]);
     Ok(cargo)

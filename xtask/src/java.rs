@@ -50,7 +50,7 @@ pub fn jars(artifacts: &[&str]) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// JVM flags: a benchmark needs the full compiler, while tests would spend longer compiling than running.
+/// JVM flags. A benchmark needs the optimising JIT compiler, which in a short test would cost more than it saves.
 pub fn flags(profile: Profile, benchmark_heap: &str) -> Vec<String> {
     let flags = match profile {
         Profile::Benchmark => format!("{benchmark_heap} -XX:+UseG1GC"),

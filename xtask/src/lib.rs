@@ -11,5 +11,6 @@ pub mod process;
 mod profile;
 pub mod scratch;
 pub mod servers;
+pub mod shell;
 pub mod stack;
 pub mod tools;

@@ -18,7 +18,7 @@ use crate::up::{Folder, Up, print_environment};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", after_help = "Downloads are kept in a per-user cache, or in SPARKIFY_CACHE_DIR.")]
 enum Task {
-    /// Start the stack, replay data/ into it and show a few answers
+    /// Start the stack, replay data/ into the namespace `sample` and show a few answers
     Demo(Up),
     /// Run the tests on a throwaway stack
     Test(test::Test),

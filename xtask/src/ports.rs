@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
 use crate::folders;
 
@@ -13,12 +13,18 @@ use crate::folders;
 const PORTS: Range<u16> = 20_000..32_000;
 const BLOCK: u16 = 100;
 
-/// What is left of the newest block, and the locks on every block that this process has claimed.
-static CLAIMED: Mutex<(Range<u16>, Vec<File>)> = Mutex::new((0..0, Vec::new()));
+/// The blocks of ports that this process has claimed.
+struct Claimed {
+    /// What is left of the newest block.
+    unused: Range<u16>,
+    locks: Vec<File>,
+}
+
+static CLAIMED: Mutex<Claimed> = Mutex::new(Claimed { unused: 0..0, locks: Vec::new() });
 
 /// A port that is free now, and is not handed out again while this process lives.
 pub fn free() -> Result<u16> {
-    let (unused, locks) = &mut *CLAIMED.lock().expect("no panic happens under this lock");
+    let Claimed { unused, locks } = &mut *CLAIMED.lock().expect("no panic happens under this lock");
     loop {
         if let Some(port) = unused.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()) {
             return Ok(port);
@@ -29,15 +35,19 @@ pub fn free() -> Result<u16> {
     }
 }
 
+/// The first port of a block that no other process holds, and the lock on it.
 fn claim_block() -> Result<(u16, File)> {
     let folder = folders::create(&folders::cache()?.join("ports"))?;
     let mut blocks: Vec<u16> = PORTS.step_by(BLOCK.into()).collect();
     // Other users cannot see these locks, and a stopped stack holds none, so do not always begin at the same block.
     let start = std::process::id() as usize % blocks.len();
     blocks.rotate_left(start);
-    let claim = |first: u16| {
-        let lock = folders::lock_file(&folder.join(first.to_string())).ok()?;
-        lock.try_lock().ok().map(|()| (first, lock))
-    };
-    blocks.into_iter().find_map(claim).with_context(|| format!("no port is free in {PORTS:?}"))
+    for first in blocks {
+        if let Ok(lock) = folders::lock_file(&folder.join(first.to_string()))
+            && lock.try_lock().is_ok()
+        {
+            return Ok((first, lock));
+        }
+    }
+    bail!("no port is free in {PORTS:?}")
 }

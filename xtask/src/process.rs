@@ -54,7 +54,7 @@ impl Process {
     /// `kill -9`.
     pub fn kill(&self) -> Result<()> {
         self.freeze()?;
-        self.signal_all(Signal::Kill)?;
+        self.signal_with_children(Signal::Kill)?;
         self.wait_for_exit()
     }
 
@@ -62,11 +62,11 @@ impl Process {
     pub fn freeze(&self) -> Result<()> {
         // The parent stops first, so that it starts no child that would be missed.
         self.signal(Signal::Stop)?;
-        self.signal_all(Signal::Stop)
+        self.signal_with_children(Signal::Stop)
     }
 
     pub fn thaw(&self) -> Result<()> {
-        self.signal_all(Signal::Cont)
+        self.signal_with_children(Signal::Cont)
     }
 
     /// The quickest end for a server whose data is unwanted. A killed Postgres would leak its shared memory.
@@ -81,6 +81,7 @@ impl Process {
         let mut child =
             command.stdin(lock).spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
         fs::write(self.pid_file(), child.id().to_string())?;
+        // A child that nobody waits for would linger as a zombie.
         thread::spawn(move || child.wait());
         Ok(())
     }
@@ -94,14 +95,17 @@ impl Process {
     }
 
     fn pid(&self) -> Option<String> {
-        self.is_running().then(|| fs::read_to_string(self.pid_file()).ok()).flatten()
+        if self.is_running() { fs::read_to_string(self.pid_file()).ok() } else { None }
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
-        self.pid().map_or(Ok(()), |pid| send(&pid, signal))
+        match self.pid() {
+            Some(pid) => send(&pid, signal),
+            None => Ok(()),
+        }
     }
 
-    fn signal_all(&self, signal: Signal) -> Result<()> {
+    fn signal_with_children(&self, signal: Signal) -> Result<()> {
         // Each of Postgres's children leads its own process group, so they are signalled one by one.
         if let Some(pid) = self.pid().filter(|_| self.is_postgres()) {
             let children = Command::new(tools::PGREP.get()?).args(["-P", &pid]).output()?.stdout;

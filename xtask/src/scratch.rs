@@ -10,6 +10,7 @@ use crate::{folders, stack};
 
 pub struct Scratch {
     folder: PathBuf,
+    /// Locked while the folder is in use.
     _owner: File,
 }
 
@@ -26,7 +27,7 @@ impl Scratch {
                 fs::remove_dir_all(&folder)?;
             }
         }
-        // The space keeps every test run honest about paths with spaces.
+        // With a space in the name, every test also checks that paths with spaces work.
         let name = format!("{} {}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let folder = folders::create(&root.join(name))?;
         Ok(Self { _owner: folders::lock(&folder.join("owner"))?, folder })

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::process::Process;
 use crate::servers::{self, Options, Profile, Server, cassandra, kafka, postgres, s3};
@@ -17,10 +17,12 @@ pub const TEST_STACK_VARIABLE: &str = "SPARKIFY_TEST_STACK";
 pub const PUBLIC_DATA_VARIABLE: &str = "SPARKIFY_TEST_PUBLIC_DATA";
 /// Tells the tests of upgrades where the last release's consumer is.
 pub const RELEASED_CONSUMER_VARIABLE: &str = "SPARKIFY_TEST_RELEASED_CONSUMER";
-/// Tell the long run of faults how many to cause, and its seed.
+/// Tells the long run how many faults to cause.
 pub const FAULT_COUNT_VARIABLE: &str = "SPARKIFY_TEST_FAULT_COUNT";
+/// Tells the long run its first seed.
 pub const FAULT_SEED_VARIABLE: &str = "SPARKIFY_TEST_FAULT_SEED";
 
+/// One of the stack's servers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Member {
     Kafka,
@@ -34,12 +36,22 @@ impl Member {
 
     /// Also the name of its folder.
     pub fn name(self) -> &'static str {
-        ["kafka", "cassandra", "postgres", "s3"][self as usize]
+        match self {
+            Self::Kafka => "kafka",
+            Self::Cassandra => "cassandra",
+            Self::Postgres => "postgres",
+            Self::S3 => "s3",
+        }
     }
 
     /// The port on which the binaries look for it.
     fn default_port(self) -> u16 {
-        [9092, 9042, 15432, 8333][self as usize]
+        match self {
+            Self::Kafka => 9092,
+            Self::Cassandra => 9042,
+            Self::Postgres => 15432,
+            Self::S3 => 8333,
+        }
     }
 
     /// Where it listens, if it is running in `stack`.
@@ -97,7 +109,7 @@ pub fn up(stack: &Path, members: &[(Member, Port)], options: &Options) -> Result
         let name = member.name();
         let port = match (member.address(&stack), port) {
             (Some(address), Port::Exactly(port)) if address.port() != port => {
-                anyhow::bail!("{name} is running on {address}: run `cargo xtask down` before changing its port")
+                bail!("{name} is running on {address}: run `cargo xtask down` before changing its port")
             }
             (Some(_), _) => continue,
             (None, Port::Usual) => {
@@ -146,6 +158,11 @@ pub fn wipe(stack: &Path) -> Result<()> {
 
 /// The variables that point the binaries at the members running in `stack`.
 pub fn environment(stack: &Path) -> Vec<(&'static str, String)> {
-    let running = Member::ALL.into_iter().filter_map(|member| Some(member.environment(member.address(stack)?)));
-    running.flatten().collect()
+    let mut variables = Vec::new();
+    for member in Member::ALL {
+        if let Some(address) = member.address(stack) {
+            variables.extend(member.environment(address));
+        }
+    }
+    variables
 }

@@ -97,7 +97,7 @@ fn run_on_stack(mut tests: Command, keep: bool) -> Result<()> {
     let folder = if keep { kept_stack()? } else { scratch.path().to_owned() };
     let started = stack::up(&folder, &members, &Options { detached: keep, ..Options::default() });
     if started.is_err() {
-        // The error names a log in there. The next run removes the folder.
+        // Keep the folder, since the error names a log in it. The next run removes it.
         std::mem::forget(scratch);
     }
     started?;

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, bail};
 
 use crate::command::capture;
-use crate::folders;
+use crate::{folders, shell};
 
 /// A program, how to tell a copy that will do, and its packages.
 pub struct Tool {
@@ -25,6 +25,7 @@ pub struct Tool {
     brew: &'static str,
 }
 
+/// A tool of which any version will do, and whose packages have the same names for conda and apt.
 const fn plain(program: &'static str, packages: &'static [&'static str]) -> Tool {
     Tool {
         program,
@@ -112,81 +113,81 @@ impl Tool {
         if let Some(found) = self.find(&prefix) {
             return Ok(found);
         }
-        let mut advice = None;
-        for words in self.installers(&prefix) {
-            let line = shell_line(&words);
-            eprintln!("Installing {}: {line}", self.title);
+        let installers = self.installers(&prefix);
+        for words in &installers {
+            eprintln!("Installing {}: {}", self.title, shell::line(words));
             let mut command = Command::new(&words[0]);
             if let Err(error) = capture(command.args(&words[1..]).env("DEBIAN_FRONTEND", "noninteractive")) {
                 eprintln!("{error:#}");
             } else if let Some(found) = self.find(&prefix) {
                 return Ok(found);
             }
-            advice.get_or_insert(line.replace("sudo -n", "sudo"));
         }
-        let by_conda = || (!self.conda.is_empty()).then(|| shell_line(&self.conda_line("micromamba", &prefix)));
-        let advice = advice.or_else(by_conda).unwrap_or_else(|| format!("brew install {}", self.brew));
+        let advice = match installers.first() {
+            // Run by hand, sudo may ask for a password.
+            Some(words) => shell::line(words).replace("sudo -n", "sudo"),
+            None if self.conda.is_empty() => format!("brew install {}", self.brew),
+            None => shell::line(&self.conda_line("micromamba", &prefix)),
+        };
         bail!("cannot find or install {}. This would install it:\n    {advice}", self.title)
     }
 
+    /// Looks first in `prefix`, where we install it, then on the PATH, then in its usual folders.
     fn find(&self, prefix: &Path) -> Option<PathBuf> {
-        let own = [prefix.join("bin"), prefix.join("usr/bin")].into_iter();
-        let folders = own.chain(path_folders()).chain(self.folders.iter().flat_map(|pattern| expand(pattern)));
-        folders.map(|folder| folder.join(self.program)).find(|path| path.is_file() && (self.is_suitable)(path))
+        let mut folders = vec![prefix.join("bin"), prefix.join("usr/bin")];
+        folders.extend(path_folders());
+        folders.extend(self.folders.iter().flat_map(|pattern| expand(pattern)));
+        folders.iter().map(|folder| folder.join(self.program)).find(|path| path.is_file() && (self.is_suitable)(path))
     }
 
     /// The commands that could install it here; those that need no root come first.
     fn installers(&self, prefix: &Path) -> Vec<Vec<String>> {
-        let exists = |program: &&str| path_folders().iter().any(|folder| folder.join(program).is_file());
-        let owned = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
-        let conda = ["micromamba", "mamba", "conda"].into_iter().find(exists).filter(|_| !self.conda.is_empty());
-        let mut lines: Vec<_> = conda.map(|conda| self.conda_line(conda, prefix)).into_iter().collect();
-        if exists(&"apt-get") {
-            for package in self.apt {
-                if self.unpacks_apt {
-                    let folder = shell_quote(&prefix.to_string_lossy());
-                    let script = format!(
-                        "apt-get update; mkdir -p {folder} && cd {folder} && apt-get download {package} \
-                         && dpkg-deb -x {package}_*.deb . && rm {package}_*.deb"
-                    );
-                    lines.push(owned(&["sh", "-c", &script]));
-                    continue;
-                }
-                let script = format!("apt-get update; apt-get install -y --no-install-recommends {package}");
-                let words = ["sudo", "-n", "sh", "-c", &script];
-                lines.push(owned(if folders::is_root() { &words[2..] } else { &words }));
-            }
+        let mut lines = Vec::new();
+        if !self.conda.is_empty()
+            && let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find(|conda| is_on_path(conda))
+        {
+            lines.push(self.conda_line(conda, prefix));
         }
-        if exists(&"brew") {
+        if is_on_path("apt-get") {
+            lines.extend(self.apt.iter().map(|package| self.apt_line(package, prefix)));
+        }
+        if is_on_path("brew") {
             lines.push(owned(&["brew", "install", self.brew]));
         }
         lines
     }
 
+    fn apt_line(&self, package: &str, prefix: &Path) -> Vec<String> {
+        if self.unpacks_apt {
+            let folder = shell::quote(&prefix.to_string_lossy());
+            let script = format!(
+                "apt-get update; mkdir -p {folder} && cd {folder} && apt-get download {package} \
+                 && dpkg-deb -x {package}_*.deb . && rm {package}_*.deb"
+            );
+            return owned(&["sh", "-c", &script]);
+        }
+        let script = format!("apt-get update; apt-get install -y --no-install-recommends {package}");
+        if folders::is_root() { owned(&["sh", "-c", &script]) } else { owned(&["sudo", "-n", "sh", "-c", &script]) }
+    }
+
     fn conda_line(&self, conda: &str, prefix: &Path) -> Vec<String> {
         let prefix = prefix.to_string_lossy();
         let words = [conda, "create", "-y", "-p", &prefix, "--override-channels", "-c", "conda-forge"];
-        words.iter().chain(self.conda).map(|&word| word.to_owned()).collect()
+        owned(&[&words, self.conda].concat())
     }
+}
+
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
+}
+
+fn is_on_path(program: &str) -> bool {
+    path_folders().iter().any(|folder| folder.join(program).is_file())
 }
 
 /// The folders on the PATH.
 pub fn path_folders() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
-}
-
-/// `words` as a command line to paste into a shell.
-pub fn shell_line(words: &[impl AsRef<str>]) -> String {
-    words.iter().map(|word| shell_quote(word.as_ref())).collect::<Vec<_>>().join(" ")
-}
-
-/// `word` as a POSIX shell must be given it.
-pub fn shell_quote(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@,".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }
 
 /// The folders that `pattern` names, with a leading `$VARIABLE` and one `*` filled in.
@@ -231,14 +232,6 @@ mod tests {
             ("Unable to locate a Java Runtime.", None),
         ] {
             assert_eq!(parse_major_version(output), major, "{output}");
-        }
-    }
-
-    #[test]
-    fn a_shell_reads_quoted_words_back() {
-        for word in ["plain", "", "a b", "it's", "$HOME `x` \"y\" \\ *"] {
-            let script = format!("printf '[%s]' {}", shell_quote(word));
-            assert_eq!(capture(Command::new("sh").args(["-c", &script])).unwrap(), format!("[{word}]"));
         }
     }
 }

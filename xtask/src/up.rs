@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use xtask::servers::{Options, Profile};
 use xtask::stack::{self, Member, Port};
-use xtask::{folders, tools};
+use xtask::{folders, shell};
 
 #[derive(Args)]
 pub struct Folder {
@@ -48,21 +48,31 @@ pub struct Up {
 impl Up {
     /// Starts the stack and returns its folder.
     pub fn start(&self) -> Result<PathBuf> {
-        let otherwise = if self.free_ports { Port::Free } else { Port::Usual };
-        let ports = [self.kafka_port, self.cassandra_port, self.postgres_port, self.s3_port];
-        let members = Member::ALL.into_iter().zip(ports.map(|port| port.map_or(otherwise, Port::Exactly)));
-        let members: Vec<_> = members.filter(|&(member, _)| member != Member::S3 || self.s3).collect();
+        let port = |chosen: Option<u16>| match chosen {
+            Some(port) => Port::Exactly(port),
+            None if self.free_ports => Port::Free,
+            None => Port::Usual,
+        };
+        let mut members = vec![
+            (Member::Kafka, port(self.kafka_port)),
+            (Member::Cassandra, port(self.cassandra_port)),
+            (Member::Postgres, port(self.postgres_port)),
+        ];
+        if self.s3 {
+            members.push((Member::S3, port(self.s3_port)));
+        }
         let folder = self.folder.path()?;
         stack::up(&folder, &members, &Options { profile: Profile::Benchmark, detached: true, ..Options::default() })?;
         Ok(folder)
     }
 }
 
+/// Prints the addresses of the servers that run, and then fails if one has stopped.
 pub fn print_environment(folder: &Path) -> Result<()> {
     let variables = stack::environment(folder);
     ensure!(!variables.is_empty(), "no stack is running in {}: `cargo xtask up` starts it", folder.display());
     for (name, value) in variables {
-        println!("export {name}={}", tools::shell_quote(&value));
+        println!("export {name}={}", shell::quote(&value));
     }
     for member in [Member::Kafka, Member::Cassandra, Member::Postgres] {
         let log = folder.join(member.name()).join("server.log");

@@ -23,7 +23,7 @@ const BOOTSTRAP: &str = "\
     DO $$ BEGIN GRANT pg_checkpoint TO sparkify; EXCEPTION WHEN undefined_object THEN NULL; END $$\n\
     CREATE DATABASE sparkify OWNER sparkify\n";
 
-/// Only a crash of the whole machine could tell the difference.
+/// Only a crash of the whole machine needs fsync, and no test causes one.
 const TEST_SETTINGS: &str = "fsync = off";
 
 /// The URL of the `sparkify` database.
@@ -106,6 +106,7 @@ fn unprivileged(program: &Path) -> Command {
     command
 }
 
+/// Gives `path` to the user who runs Postgres.
 fn hand_over(path: &Path) -> Result<()> {
     if folders::is_root() {
         chown(path, Some(NOBODY), Some(NOBODY))?;

@@ -16,16 +16,12 @@ pub const BUCKET: &str = "sparkify";
 const ACCESS_KEY: &str = "sparkify";
 const SECRET_KEY: &str = "sparkify-local";
 
+/// The place of the filer's address among the server's.
+const FILER: usize = 1;
+
 /// Left alone, each of these would take a fixed port.
-const INTERNAL_PORTS: [&str; 7] = [
-    "filer.port",
-    "filer.port.grpc",
-    "master.port",
-    "master.port.grpc",
-    "volume.port",
-    "volume.port.grpc",
-    "s3.port.grpc",
-];
+const INTERNAL_PORTS: [&str; 6] =
+    ["filer.port.grpc", "master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "s3.port.grpc"];
 
 const FLAGS: &str = "
     server -dir=data -ip=127.0.0.1 -s3 -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock
@@ -46,8 +42,8 @@ pub fn environment(address: SocketAddr) -> Vec<(&'static str, String)> {
 /// A server in a folder under `parent`.
 pub fn server(parent: &Path, port: u16, options: &Options) -> Result<Server> {
     let weed = tools::SEAWEEDFS.get()?;
-    let mut addresses = vec![loopback(port)];
-    let mut flags = vec![format!("-s3.port={port}")];
+    let mut addresses = vec![loopback(port), loopback(ports::free()?)];
+    let mut flags = vec![format!("-s3.port={port}"), format!("-filer.port={}", addresses[FILER].port())];
     for name in INTERNAL_PORTS {
         let port = ports::free()?;
         addresses.push(loopback(port));
@@ -75,13 +71,16 @@ pub fn server(parent: &Path, port: u16, options: &Options) -> Result<Server> {
 
 /// Makes a bucket, if it is missing, on a server that `server` has started.
 pub fn create_bucket(server: &Server, bucket: &str) -> Result<()> {
+    const CREATED: &str = "201";
+    const EXISTS_ALREADY: &str = "409";
     // A bucket is a folder of the filer, whose own interface needs no signature.
-    let filer = server.addresses[1];
+    let filer = server.addresses[FILER];
     let mut connection = TcpStream::connect(filer)?;
     connection.set_read_timeout(Some(Duration::from_secs(60)))?;
     write!(connection, "POST /buckets/{bucket}/ HTTP/1.0\r\nHost: {filer}\r\nContent-Length: 0\r\n\r\n")?;
     let mut response = String::new();
     connection.read_to_string(&mut response)?;
-    ensure!(response.starts_with("HTTP/1.0 201") || response.contains("exists"), "cannot make {bucket}: {response}");
+    let status = response.split(' ').nth(1);
+    ensure!(matches!(status, Some(CREATED | EXISTS_ALREADY)), "cannot make {bucket}: {response}");
     Ok(())
 }
