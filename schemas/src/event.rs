@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::calendar::event_time;
 use crate::matching::seconds;
-use crate::{Field, MatchKey, Record, Rejection};
+use crate::{Field, Kind, MatchKey, Record, Rejection};
 
 /// Cassandra's limit on a partition key, which the title is in `song_listeners`.
 const MAX_TITLE_BYTES: usize = 65_535;
@@ -62,6 +62,7 @@ impl<'a> Event<'a> {
 impl<'a> Record<'a> {
     /// Validates the record as an event.
     pub fn event(&self) -> Result<Event<'a>, Rejection> {
+        self.check_shape(Kind::Event)?;
         let ts = self.number(Field::Ts, event_time)?.ok_or_else(|| Rejection::missing(Field::Ts))?;
         let is_play = match self.filled_text(Field::Page)? {
             Some(page) => page == "NextSong",

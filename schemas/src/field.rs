@@ -61,6 +61,18 @@ impl Field {
             .or_else(|| Field::ALL.iter().copied().find(|field| letters(field.name()).eq(letters(name))))
     }
 
+    /// Whether events have the field.
+    pub fn is_of_events(self) -> bool {
+        !self.is_of_songs() || self == Field::Duration
+    }
+
+    /// Whether songs have the field.
+    pub fn is_of_songs(self) -> bool {
+        use Field::*;
+        matches!(self, ArtistId | ArtistLatitude | ArtistLongitude | ArtistLocation | ArtistName)
+            || matches!(self, NumSongs | SongId | Title | Duration | Year)
+    }
+
     /// Whether the field holds a number, though it may come as text.
     pub fn is_number(self) -> bool {
         use Field::*;

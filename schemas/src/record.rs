@@ -1,11 +1,8 @@
 //! A JSON object split into the fields we know, each read as text or as a number when asked.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use memchr::memchr;
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 use crate::{Field, Reason, Rejection};
 
@@ -22,38 +19,35 @@ pub enum Kind {
     Event,
 }
 
-/// One JSON object, not yet known to be a valid event or song. A null field is an absent one.
+/// One JSON object, not yet known to be a valid event or song. A null field has no value.
 #[derive(Clone, Debug, Default)]
 pub struct Record<'a> {
-    values: [Option<&'a str>; Field::ALL.len()],
-    given_twice: Option<Field>,
+    pub(crate) values: [Option<&'a str>; Field::ALL.len()],
+    /// Which fields were written as null, rather than left out.
+    pub(crate) nulls: [bool; Field::ALL.len()],
+    /// The object's text.
+    pub(crate) whole: &'a str,
+    pub(crate) has_nan: bool,
 }
 
 impl<'a> Record<'a> {
-    pub fn parse(json: &'a [u8]) -> Result<Self, Rejection> {
-        let malformed = |detail: String| Rejection::new(Reason::Malformed, detail);
-        let text = str::from_utf8(json).map_err(|error| malformed(format!("not UTF-8: {error}")))?;
-        // Checked first because serde's own message would quote the whole value.
-        if !text.trim_ascii_start().starts_with('{') {
-            return Err(malformed(if text.is_empty() { "empty" } else { "not a JSON object" }.into()));
-        }
-        let record: Record = serde_json::from_str(text).map_err(|error| {
-            malformed(format!("not valid JSON: {error}").replace(" at line 1 column ", " at column "))
-        })?;
-        match record.given_twice {
-            Some(field) => Err(malformed(format!("`{}` is given twice, with different values", field.name()))),
-            None => Ok(record),
-        }
-    }
-
     /// Tells events from songs by their fields; `None` if it has the marks of neither.
     pub fn kind(&self) -> Option<Kind> {
-        let has_any = |fields: &[Field]| fields.iter().any(|&field| self.json(field).is_some());
-        if has_any(&[Field::Ts, Field::Page, Field::SessionId, Field::ItemInSession]) {
-            Some(Kind::Event)
-        } else {
-            has_any(&[Field::SongId, Field::ArtistId]).then_some(Kind::Song)
+        let has = |field| self.json(field).is_some();
+        if has(Field::Page) || has(Field::SessionId) || has(Field::ItemInSession) {
+            return Some(Kind::Event);
         }
+        // A catalogue may have a `ts` of its own, for when each song was added.
+        let is_dated_song = has(Field::SongId) && !has(Field::Song) && !has(Field::UserId);
+        if has(Field::Ts) && !is_dated_song {
+            return Some(Kind::Event);
+        }
+        (has(Field::SongId) || has(Field::ArtistId)).then_some(Kind::Song)
+    }
+
+    /// Whether the record has the field at all, even as null.
+    pub fn mentions(&self, field: Field) -> bool {
+        self.json(field).is_some() || self.nulls[field as usize]
     }
 
     /// The field's value as it stands in the JSON, quotes and escapes included.
@@ -88,13 +82,7 @@ impl<'a> Record<'a> {
 
     /// The field as a whole number, which may be written like `39`, `"39"` or `39.0`.
     pub fn integer(&self, field: Field) -> Result<Option<i64>, Rejection> {
-        self.number(field, |text| {
-            text.parse().or_else(|_| match finite(text)? {
-                float if float.fract() != 0.0 => Err((Reason::InvalidValue, "is not a whole number")),
-                float if float.abs() >= MAX_EXACT_FLOAT => Err((Reason::OutOfRange, "is out of range")),
-                float => Ok(float as i64),
-            })
-        })
+        self.number(field, whole_number)
     }
 
     /// The field as a finite number.
@@ -117,11 +105,22 @@ pub(crate) type Fault = (Reason, &'static str);
 
 /// Whether `text` is how a spreadsheet, R, pandas or a database export writes a missing number.
 pub fn means_no_number(text: &str) -> bool {
+    const SPELLINGS: [&str; 9] = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "\\N"];
     let text = text.trim_ascii();
+    // The first test only saves time.
     !text.starts_with(|first: char| first.is_ascii_digit())
-        && ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "\\N"]
-            .iter()
-            .any(|no| text.eq_ignore_ascii_case(no))
+        && SPELLINGS.iter().any(|word| text.eq_ignore_ascii_case(word))
+}
+
+fn whole_number(text: &str) -> Result<i64, Fault> {
+    if let Ok(number) = text.parse() {
+        return Ok(number);
+    }
+    match finite(text)? {
+        float if float.fract() != 0.0 => Err((Reason::InvalidValue, "is not a whole number")),
+        float if float.abs() >= MAX_EXACT_FLOAT => Err((Reason::OutOfRange, "is out of range")),
+        float => Ok(float as i64),
+    }
 }
 
 pub(crate) fn finite(text: &str) -> Result<f64, Fault> {
@@ -149,55 +148,4 @@ fn within(field: Field, text: &str, limit: usize) -> Result<(), Rejection> {
         return Ok(());
     }
     Err(Rejection::new(Reason::TooLarge, format!("`{}` has {} bytes; the limit is {limit}", field.name(), text.len())))
-}
-
-impl<'de> Deserialize<'de> for Record<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Record::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Record<'de> {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(name) = map.next_key_seed(Name)? {
-            let Some(field) = name else {
-                map.next_value::<IgnoredAny>()?;
-                continue;
-            };
-            let Some(value) = map.next_value::<Option<&RawValue>>()? else { continue };
-            if self.values[field as usize].replace(value.get()).is_some_and(|earlier| earlier != value.get()) {
-                self.given_twice = Some(field);
-            }
-        }
-        Ok(self)
-    }
-}
-
-/// Reads a key as the field that it names, if any.
-struct Name;
-
-impl<'de> DeserializeSeed<'de> for Name {
-    type Value = Option<Field>;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_str(self)
-    }
-}
-
-impl Visitor<'_> for Name {
-    type Value = Option<Field>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a field's name")
-    }
-
-    fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
-        Ok(Field::named(name))
-    }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::matching::seconds;
-use crate::{Field, MatchKey, Reason, Record, Rejection};
+use crate::{Field, Kind, MatchKey, Reason, Record, Rejection};
 
 /// Both ids share one Postgres index entry, which holds 2,704 bytes.
 const MAX_ID_BYTES: usize = 1024;
@@ -53,6 +53,7 @@ impl<'a> Song<'a> {
 impl<'a> Record<'a> {
     /// Validates the record as a song.
     pub fn song(&self) -> Result<Song<'a>, Rejection> {
+        self.check_shape(Kind::Song)?;
         let narrow = |year: i64| {
             i32::try_from(year)
                 .map_err(|_| Rejection::of_value(Reason::OutOfRange, Field::Year, &year.to_string(), "is out of range"))

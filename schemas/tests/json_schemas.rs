@@ -112,7 +112,8 @@ fn the_event_schema_agrees_with_the_code() {
         "duration": 200.5, "city": "Tulsa", "state": "OK",
     });
     let visit = json!({"ts": 1_541_030_400_001_i64, "page": "Home", "userId": ""});
-    for record in [play, listen, visit] {
+    let sign_in = json!({"ts": 1_541_030_400_001_i64, "sessionId": 1});
+    for record in [play, listen, visit, sign_in] {
         assert_eq!(disagreements(EVENT_JSON_SCHEMA, &record, |json| Event::parse(json).is_ok()), [""; 0], "{record}");
     }
 }
@@ -132,6 +133,6 @@ fn the_schemas_name_every_field_and_no_other() {
     let named = schemas.iter().flat_map(|schema| schema["properties"].as_object().unwrap().keys());
     assert_eq!(
         named.map(String::as_str).collect::<BTreeSet<_>>(),
-        Field::ALL.iter().map(|field| field.name()).collect()
+        Field::ALL.iter().map(|field| field.name()).chain(["songProperties", "userDetails"]).collect()
     );
 }
