@@ -19,9 +19,6 @@ use sparkify_runtime::{Shutdown, Stdout, run};
 use crate::cli::{Cli, Command};
 use crate::input::Finder;
 
-/// The work is finished, but some input was rejected.
-const SOME_REJECTED: u8 = 3;
-
 fn main() -> ExitCode {
     let cli = Cli::parse();
     run(&cli.logs.clone(), async {

@@ -4,6 +4,9 @@ use std::fmt;
 
 use crate::Field;
 
+/// How much of a record's own text a rejection quotes.
+pub(crate) const MAX_SHOWN_BYTES: usize = 60;
+
 /// The kind of fault: a small, fixed set, fit for a metric's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Reason {
@@ -47,7 +50,7 @@ impl Rejection {
     }
 
     pub(crate) fn of_value(reason: Reason, field: Field, value: &str, fault: &str) -> Self {
-        let shown = &value[..value.floor_char_boundary(60)];
+        let shown = &value[..value.floor_char_boundary(MAX_SHOWN_BYTES)];
         let more = if shown.len() < value.len() { "…" } else { "" };
         Rejection::new(reason, format!("`{}` {fault}: {shown:?}{more}", field.name()))
     }

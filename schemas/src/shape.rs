@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
+use crate::rejection::MAX_SHOWN_BYTES;
 use crate::{Field, Kind, Reason, Record, Rejection, means_no_number};
 
 /// Plays are matched by these. A song replaces the earlier one with its id, so one that lacked any would undo matches.
@@ -25,10 +26,15 @@ impl Record<'_> {
         }
     }
 
+    /// The dotted path to an event or a song that this record holds, as an object or as JSON text.
+    pub fn wrapped_at(&self) -> Option<String> {
+        self.find_inside(|inner| inner.kind().is_some())
+    }
+
     /// Such an event is one of eventsim's sign-ins or changes of level, or else a record that we would misread.
     fn check_event_without_page_or_song(&self) -> Result<(), Rejection> {
         let has_session = self.has_number(Field::SessionId);
-        if !has_session && let Some(path) = self.find_inside(|inner| inner.kind().is_some()) {
+        if !has_session && let Some(path) = self.wrapped_at() {
             return Err(wrapped("the event", &path));
         }
         if let Some(path) = self.find_inside(|inner| inner.has_text(Field::Song) || inner.has_text(Field::Artist)) {
@@ -83,7 +89,9 @@ impl Record<'_> {
         if !has_nested_object {
             return None;
         }
-        find_inside(&self.strict_json(), is_wanted, MAX_WRAPPER_DEPTH)
+        let mut path = find_inside(&self.strict_json(), is_wanted, MAX_WRAPPER_DEPTH)?;
+        path.truncate(path.floor_char_boundary(MAX_SHOWN_BYTES));
+        Some(path)
     }
 }
 
@@ -115,7 +123,6 @@ fn held_json(value: &RawValue) -> Option<String> {
 }
 
 fn wrapped(what: &str, path: &str) -> Rejection {
-    let path = &path[..path.floor_char_boundary(60)];
     lacking(format!("{what} is wrapped: it lies inside `{path}`, and only fields at the top are read"))
 }
 

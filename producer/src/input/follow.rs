@@ -1,54 +1,71 @@
 //! Reads what has been added to the input since the last look, as files grow, appear and rotate.
 
 use std::cmp::Reverse;
-use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use hashbrown::{HashMap, HashSet};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::find::{Finder, Found, GLOB_MARKS, Source, Stamp};
+use super::find::{FileId, Finder, Found, Source, Stamp};
+use super::followed_file::FollowedFile;
+use super::pattern::is_glob;
 use super::pipe::Pipe;
-use super::text::Text;
-use super::unpack::{self, Packing};
-use crate::load::{Intake, Origin};
+use super::retry::{Retry, is_system_error};
+use super::s3::{Downloads, Object};
+use super::table::TableSettings;
+use super::unpack;
+use crate::load::Intake;
 
 const LOCAL_PAUSE: Duration = Duration::from_millis(100);
 /// Each look at a bucket is a paid request.
 const S3_PAUSE: Duration = Duration::from_secs(2);
 /// The newest files stay open, so that lines written around a rename are not lost.
 const OPEN_FILES: usize = 128;
-/// How long a writer may go on with a file that was rotated away.
-const LINGER: Duration = Duration::from_secs(30);
 
 pub struct Follower {
     finder: Finder,
-    files: HashMap<(u64, u64), Followed>,
-    /// The tag of each object that has been read.
-    objects: HashMap<String, Option<String>>,
+    tables: TableSettings,
+    files: HashMap<FileId, FollowedFile>,
+    /// The tag of each object that has been read, by its address.
+    read_objects: HashMap<String, Option<String>>,
+    unread_objects: HashMap<String, Retry>,
     pipes: HashMap<String, Pipe>,
+    /// What the last search skipped, so that each name is reported once.
+    skipped: HashSet<String>,
     is_first_look: bool,
     next_search: Instant,
-    only_pipes: bool,
+    has_only_pipes: bool,
 }
 
 impl Follower {
-    pub fn new(finder: Finder) -> Follower {
-        let (files, objects, pipes) = Default::default();
-        Follower { finder, files, objects, pipes, is_first_look: true, next_search: Instant::now(), only_pipes: false }
+    pub fn new(finder: Finder, tables: TableSettings) -> Follower {
+        Follower {
+            finder,
+            tables,
+            files: HashMap::new(),
+            read_objects: HashMap::new(),
+            unread_objects: HashMap::new(),
+            pipes: HashMap::new(),
+            skipped: HashSet::new(),
+            is_first_look: true,
+            next_search: Instant::now(),
+            has_only_pipes: false,
+        }
     }
 
     /// Whether nothing more can come, as when the only input was a pipe that has closed.
     pub fn has_ended(&self) -> bool {
-        self.only_pipes && self.pipes.values().all(|pipe| pipe.is_closed)
+        self.has_only_pipes && self.pipes.values().all(|pipe| pipe.is_closed)
+    }
+
+    /// The names of the files and objects that still wait for another try.
+    pub fn unread(&self) -> impl Iterator<Item = &str> {
+        self.files.values().filter_map(FollowedFile::unread).chain(self.unread_objects.keys().map(String::as_str))
     }
 
     pub fn read_new(&mut self, intake: &mut Intake) -> Result<()> {
-        if !self.only_pipes && Instant::now() >= self.next_search {
+        if !self.has_only_pipes && Instant::now() >= self.next_search {
             match self.search() {
                 Ok(found) => self.read_found(found, intake),
                 Err(error) if self.is_first_look => return Err(error),
@@ -67,151 +84,98 @@ impl Follower {
     fn search(&mut self) -> Result<Found> {
         let started = Instant::now();
         // A folder, prefix or glob may fill later, but a name that is missing at the start is likely a mistake.
-        let may_fill =
-            |path: &Path| path.exists() || path.starts_with("s3:") || path.to_string_lossy().contains(GLOB_MARKS);
-        let found = self.finder.search(|path| match self.is_first_look && !may_fill(path) {
-            true => bail!("{}: matches no file", path.display()),
-            false => Ok(()),
-        });
+        let may_fill = |path: &Path| path.exists() || path.starts_with("s3:") || is_glob(&path.to_string_lossy());
+        let found = self.finder.search(|path| !self.is_first_look || may_fill(path));
         let pause = if self.finder.has_buckets() || found.is_err() { S3_PAUSE } else { LOCAL_PAUSE };
-        // A large tree must not take more than a tenth of the time.
+        // Searching a large tree must not take more than a tenth of the time.
         self.next_search = Instant::now() + pause.max(9 * started.elapsed());
         found
     }
 
-    fn read_found(&mut self, mut found: Found, intake: &mut Intake) {
-        let mut files = Vec::new();
-        let mut pipes = 0;
-        let sources = found.sources.len();
-        found.sources.retain(|source| {
-            let path = match source {
-                Source::Object(object) => {
-                    let tag = &object.meta.e_tag;
-                    return self.objects.insert(object.url.clone(), tag.clone()).as_ref() != Some(tag);
-                }
-                Source::File(path, stamp) if stamp.is_regular => {
-                    files.push((path.clone(), *stamp));
-                    return false;
-                }
-                Source::File(path, _) => Some(path),
-                Source::Stdin => None,
-            };
-            pipes += 1;
-            self.pipes.entry(source.name()).or_insert_with(|| Pipe::open(&source.name(), path.cloned()));
-            false
-        });
-        self.only_pipes = pipes == sources && pipes == self.finder.path_count();
-        if !self.is_first_look {
-            found.litter = 0;
+    fn read_found(&mut self, found: Found, intake: &mut Intake) {
+        for name in found.skipped.iter().filter(|name| !self.skipped.contains(*name)) {
+            intake.skip(name);
+        }
+        self.skipped = found.skipped.into_iter().collect();
+
+        let (mut files, mut objects, mut pipes) = (Vec::new(), Vec::new(), Vec::new());
+        for source in found.sources {
+            let name = source.name();
+            match source {
+                Source::Object(object) => objects.push(object),
+                Source::File(path, stamp) if stamp.is_regular => files.push((path, stamp)),
+                Source::File(path, _) => pipes.push((name, Some(path))),
+                Source::Stdin => pipes.push((name, None)),
+            }
+        }
+        self.has_only_pipes = files.is_empty() && objects.is_empty() && pipes.len() == self.finder.path_count();
+        for (name, path) in pipes {
+            self.pipes.entry(name).or_insert_with_key(|name| Pipe::open(name, path, self.tables));
         }
         self.read_files(files, intake);
-        super::read(found, intake);
+        self.read_objects(objects, intake);
     }
 
     fn read_files(&mut self, listed: Vec<(PathBuf, Stamp)>, intake: &mut Intake) {
-        let mut by_age: Vec<_> = listed.iter().map(|(_, stamp)| (Reverse(stamp.modified), stamp.id)).collect();
-        by_age.sort_unstable();
-        let newest: HashSet<_> = by_age.iter().take(OPEN_FILES).map(|(_, id)| *id).collect();
-        let present: HashSet<_> = by_age.iter().map(|(_, id)| *id).collect();
+        let mut newest_first: Vec<_> = listed.iter().map(|(_, stamp)| *stamp).collect();
+        newest_first.sort_unstable_by_key(|stamp| (Reverse(stamp.modified), stamp.id));
+        let kept_open: HashSet<_> = newest_first.iter().take(OPEN_FILES).map(|stamp| stamp.id).collect();
+        let present: HashSet<_> = newest_first.iter().map(|stamp| stamp.id).collect();
         // What was rotated away is older than what took its name, so it is read first.
-        self.files.retain(|id, followed| present.contains(id) || followed.linger(intake));
+        self.files.retain(|id, file| match file.unread() {
+            _ if present.contains(id) => true,
+            Some(name) => {
+                refuse_as_gone(name, intake);
+                false
+            }
+            None => file.linger(intake),
+        });
         for (path, stamp) in listed {
-            let followed = self.files.entry(stamp.id).or_insert_with(|| Followed::new(&path));
-            if let Err(cause) = followed.look(&path, stamp, self.is_first_look, intake) {
-                intake.refuse(&followed.name, &cause);
+            let file = self.files.entry(stamp.id).or_insert_with(|| FollowedFile::new(&path, self.tables));
+            file.look(&path, stamp, self.is_first_look, intake);
+            if !kept_open.contains(&stamp.id) {
+                file.close();
             }
-            if !newest.contains(&stamp.id) {
-                followed.file = None;
+        }
+    }
+
+    fn read_objects(&mut self, mut listed: Vec<Object>, intake: &mut Intake) {
+        let present: HashSet<_> = listed.iter().map(|object| object.url.clone()).collect();
+        for (url, _) in self.unread_objects.extract_if(|url, _| !present.contains(url)) {
+            refuse_as_gone(&url, intake);
+        }
+        listed.retain(|object| {
+            let is_new = self.read_objects.get(&object.url) != Some(&object.meta.e_tag);
+            is_new && self.unread_objects.get(&object.url).is_none_or(Retry::is_due)
+        });
+        let mut downloads = Downloads::new(listed.iter());
+        for Object { url, meta, .. } in &listed {
+            if intake.is_stopped() {
+                break;
+            }
+            let failure = match downloads.take() {
+                Err(cause) => Some(cause),
+                Ok(mut body) => match unpack::stream(url, &mut body, self.tables, intake) {
+                    Ok(()) => None,
+                    Err(cause) if is_system_error(&cause) => Some(cause),
+                    Err(cause) => {
+                        intake.refuse(url, &cause);
+                        None
+                    }
+                },
+            };
+            if let Some(cause) = failure {
+                self.unread_objects.entry(url.clone()).or_default().failed(url, cause);
+                continue;
+            }
+            self.read_objects.insert(url.clone(), meta.e_tag.clone());
+            if let Some(mut retry) = self.unread_objects.remove(url) {
+                retry.succeeded();
             }
         }
     }
 }
 
-struct Followed {
-    name: String,
-    file: Option<File>,
-    text: Text,
-    /// A hash of the bytes before `text.offset`, which changes if the file is emptied and written again.
-    fingerprint: u64,
-    /// The file as it was last seen, and as it was last read.
-    seen: Option<Stamp>,
-    read: Option<Stamp>,
-    last_active: Instant,
-}
-
-impl Followed {
-    fn new(path: &Path) -> Followed {
-        let name = path.display().to_string();
-        let text = Text::new(Origin::new(&name, &name));
-        Followed {
-            name,
-            file: None,
-            text,
-            fingerprint: xxh3_64(b""),
-            seen: None,
-            read: None,
-            last_active: Instant::now(),
-        }
-    }
-
-    fn look(&mut self, path: &Path, stamp: Stamp, is_first_look: bool, intake: &mut Intake) -> Result<()> {
-        self.last_active = Instant::now();
-        let is_still = self.seen.replace(stamp) == Some(stamp) || is_first_look;
-        if self.read.replace(stamp) == Some(stamp) {
-            return Ok(());
-        }
-        let mut file = match self.file.take().map_or_else(|| File::open(path), Ok) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
-            Ok(file) if Stamp::from(file.metadata()?).id == stamp.id => file,
-            // It was renamed just now. The next search will find it, if it is still among the paths.
-            _ => {
-                self.read = None;
-                return Ok(());
-            }
-        };
-        file.rewind()?;
-        if Packing::of(&unpack::head(&file)?) == Packing::Plain {
-            if fingerprint(&file, self.text.offset).ok() != Some(self.fingerprint) {
-                self.name = path.display().to_string();
-                self.text = Text::new(Origin::new(&self.name, &self.name));
-            }
-            self.file = Some(file);
-            return self.read_on(true, intake);
-        }
-        // An archive can only be read whole, so wait until it stops growing.
-        if !is_still {
-            self.read = None;
-            return Ok(());
-        }
-        file.rewind()?;
-        unpack::file(&self.name, &file, intake)
-    }
-
-    /// Reads on in a file that has left the paths. Returns whether to keep doing so.
-    fn linger(&mut self, intake: &mut Intake) -> bool {
-        let (offset, may_grow) = (self.text.offset, self.last_active.elapsed() < LINGER);
-        if let Err(cause) = self.read_on(may_grow, intake) {
-            intake.refuse(&self.name, &cause);
-            return false;
-        }
-        if self.text.offset > offset {
-            self.last_active = Instant::now();
-        }
-        may_grow
-    }
-
-    fn read_on(&mut self, may_grow: bool, intake: &mut Intake) -> Result<()> {
-        let Some(file) = &mut self.file else { return Ok(()) };
-        file.seek(SeekFrom::Start(self.text.offset))?;
-        let outcome = self.text.read(file, may_grow, intake);
-        // If the file was emptied meanwhile, no fingerprint will match and the next look starts again.
-        self.fingerprint = fingerprint(file, self.text.offset).unwrap_or_default();
-        outcome
-    }
-}
-
-fn fingerprint(file: &File, end: u64) -> io::Result<u64> {
-    let mut bytes = vec![0; end.min(1024) as usize];
-    let start = end - bytes.len() as u64;
-    file.read_exact_at(&mut bytes, start).map(|()| xxh3_64(&bytes))
+fn refuse_as_gone(name: &str, intake: &mut Intake) {
+    intake.refuse(name, &anyhow!("it went away before it could be read"));
 }

@@ -2,11 +2,11 @@
 //!
 //! serde_json cannot do this part: it has no way to go on after a damaged record, nor to bound one's size.
 
-use memchr::{memchr2, memchr3, memmem};
+use memchr::{memchr2, memchr3};
 use sparkify_schemas::{Reason, Rejection};
 
-use super::sniff::BOM;
-use super::text::Cut;
+use super::cut::{BOM, Cut, first_line};
+use super::window::VIEW_BYTES;
 
 const MAX_DEPTH: u32 = 128;
 /// What stands before each record of a JSON text sequence (RFC 7464).
@@ -17,12 +17,18 @@ pub struct Objects {
     pub in_array: bool,
     /// Among JSON lines, an array is a bad line rather than a list of records.
     has_lines: bool,
+    /// Whether the present line was found to be longer than a view.
+    in_endless_line: bool,
 }
 
 impl Objects {
     pub fn cut(&mut self, view: &[u8], is_last: bool, converted: &mut Vec<u8>) -> Cut {
         match view[0] {
-            b' ' | b'\t' | b'\n' | b'\r' | b',' | RECORD_SEPARATOR => Cut::Gap(1),
+            b'\n' | b'\r' => {
+                self.in_endless_line = false;
+                Cut::Gap(1)
+            }
+            b' ' | b'\t' | b',' | RECORD_SEPARATOR => Cut::Gap(1),
             b'{' => {
                 self.has_lines |= !self.in_array;
                 self.object(view, is_last, converted)
@@ -31,21 +37,16 @@ impl Objects {
                 self.in_array = false;
                 Cut::Gap(1)
             }
-            // An element that is no object.
-            _ if self.in_array => match view.iter().position(|byte| b"{]\n".contains(byte)) {
-                Some(end) if view[0] == b'[' && view[end] == b']' => Cut::Verbatim(end + 1),
-                Some(end) => Cut::Verbatim(without_separators(&view[..end]).len().max(1)),
-                None => rest_of_line(view, is_last).map_or(Cut::Incomplete, Cut::Verbatim),
-            },
-            b'[' if !self.has_lines && matches!(view[1..].trim_ascii_start(), [] | [b'{' | b']' | b'n', ..]) => {
+            _ if self.in_array => other_element(view, is_last),
+            b'[' if !self.has_lines && may_list_records(&view[1..]) => {
                 self.in_array = true;
                 Cut::Gap(1)
             }
-            _ => rest_of_line(view, is_last).map_or(Cut::Incomplete, Cut::Verbatim),
+            _ => whole_line(view, is_last),
         }
     }
 
-    fn object(&self, view: &[u8], is_last: bool, converted: &mut Vec<u8>) -> Cut {
+    fn object(&mut self, view: &[u8], is_last: bool, converted: &mut Vec<u8>) -> Cut {
         // The usual case needs no scan: a line with one opening brace, and a closing one at its end.
         if let Some(end) = memchr3(b'\n', b'\r', b'{', &view[1..]).map(|end| end + 1)
             && view[end] != b'{'
@@ -53,29 +54,68 @@ impl Objects {
         {
             return Cut::Verbatim(if self.in_array { line.len() } else { end });
         }
-        match Scanner::default().feed(view) {
-            Some((end, Ending::Closed)) if self.in_array || may_follow_record(&view[end..]) => {
-                if memchr2(b'\n', b'\r', &view[..end]).is_none() {
-                    return Cut::Verbatim(end);
-                }
-                converted.clear();
-                for line in view[..end].split(|&byte| matches!(byte, b'\n' | b'\r')) {
-                    converted.extend(line.trim_ascii());
-                    converted.push(b' ');
-                }
-                converted.pop();
-                Cut::Converted(end)
-            }
-            Some((_, Ending::TooDeep)) => damaged(view, is_last).map_or(Cut::Incomplete, |end| {
-                Cut::Bad(end, Rejection::new(Reason::TooLarge, format!("nested past the limit of {MAX_DEPTH} levels")))
-            }),
-            None if !is_last => Cut::Incomplete,
-            // Validation will say what is wrong with it.
-            _ => damaged(view, is_last).map_or(Cut::Incomplete, Cut::Verbatim),
+        let (end, ending) = match Scanner::default().feed(view) {
+            Some(scanned) => scanned,
+            None if is_last => (view.len(), Ending::Broken),
+            None => return Cut::Incomplete,
+        };
+        if ending == Ending::Closed && (self.in_array || may_follow_record(&view[end..])) {
+            return on_one_line(&view[..end], converted);
         }
+        let Some(length) = self.damaged_length(view, is_last, end) else { return Cut::Incomplete };
+        if ending == Ending::TooDeep {
+            let detail = format!("nested past the limit of {MAX_DEPTH} levels");
+            return Cut::Bad(length, Rejection::new(Reason::TooLarge, detail));
+        }
+        // Validation will say what is wrong with it.
+        Cut::Verbatim(length)
+    }
+
+    /// How much is lost with a record in which the scanner stopped at `fault`.
+    fn damaged_length(&mut self, view: &[u8], is_last: bool, fault: usize) -> Option<usize> {
+        // Searching such a line for its end again at each damaged record would take quadratic time.
+        if self.in_endless_line {
+            return Some(fault);
+        }
+        let length = damaged_lines(view, is_last);
+        self.in_endless_line = length.is_none() && view.len() == VIEW_BYTES;
+        if self.in_endless_line { Some(fault) } else { length }
     }
 }
 
+/// Joins the lines of an indented object.
+fn on_one_line(object: &[u8], converted: &mut Vec<u8>) -> Cut {
+    if memchr2(b'\n', b'\r', object).is_none() {
+        return Cut::Verbatim(object.len());
+    }
+    converted.clear();
+    for line in object.split(|&byte| matches!(byte, b'\n' | b'\r')) {
+        converted.extend(line.trim_ascii());
+        converted.push(b' ');
+    }
+    converted.pop();
+    Cut::Converted(object.len())
+}
+
+/// Takes an element of an array that is no object, up to the next object, the array's end or the line's.
+fn other_element(view: &[u8], is_last: bool) -> Cut {
+    match memchr3(b'{', b']', b'\n', view) {
+        Some(end) if view[0] == b'[' && view[end] == b']' => Cut::Verbatim(end + 1),
+        Some(end) => Cut::Verbatim(without_separators(&view[..end]).len().max(1)),
+        None => whole_line(view, is_last),
+    }
+}
+
+fn whole_line(view: &[u8], is_last: bool) -> Cut {
+    first_line(view, is_last).map_or(Cut::Incomplete, Cut::Verbatim)
+}
+
+/// Whether what follows a `[` is an object, a `null`, the closing bracket or nothing yet.
+fn may_list_records(rest: &[u8]) -> bool {
+    matches!(rest.trim_ascii_start(), [] | [b'{' | b']' | b'n', ..])
+}
+
+/// Whether `rest` starts with the line's end or with the next record.
 fn may_follow_record(rest: &[u8]) -> bool {
     let next = rest.iter().find(|byte| !b" \t,".contains(byte));
     next.is_none_or(|&byte| matches!(byte, b'\n' | b'\r' | b'{') || byte == BOM[0])
@@ -86,13 +126,9 @@ fn without_separators(text: &[u8]) -> &[u8] {
     text.strip_suffix(b",").unwrap_or(text)
 }
 
-fn rest_of_line(view: &[u8], is_last: bool) -> Option<usize> {
-    memchr2(b'\n', b'\r', view).or(is_last.then_some(view.len()))
-}
-
 /// The length of a damaged record: its line or, if it is an indented one, all up to the next record.
-fn damaged(view: &[u8], is_last: bool) -> Option<usize> {
-    let mut end = rest_of_line(view, is_last)?;
+fn damaged_lines(view: &[u8], is_last: bool) -> Option<usize> {
+    let mut end = first_line(view, is_last)?;
     if view[..end].trim_ascii_end() != b"{" {
         return Some(end);
     }
@@ -101,11 +137,12 @@ fn damaged(view: &[u8], is_last: bool) -> Option<usize> {
         match rest {
             [] if !is_last => return None,
             [] | [b'{' | b']', ..] => return Some(end),
-            _ => end = view.len() - rest.len() + rest_of_line(rest, is_last)?,
+            _ => end = view.len() - rest.len() + first_line(rest, is_last)?,
         }
     }
 }
 
+#[derive(PartialEq)]
 pub enum Ending {
     Closed,
     Broken,
@@ -150,23 +187,4 @@ impl Scanner {
         }
         None
     }
-}
-
-/// Replaces the bare `NaN` that Python writes for a missing value, if there is any.
-pub fn nan_to_null(json: &[u8]) -> Option<Vec<u8>> {
-    let mut scanner = Scanner::default();
-    let (mut mended, mut scanned, mut copied) = (Vec::new(), 0, 0);
-    json.starts_with(b"{").then_some(())?;
-    for start in memmem::find_iter(json, "NaN") {
-        if scanner.feed(&json[scanned..start]).is_some() {
-            return None;
-        }
-        scanned = start;
-        if !scanner.in_string {
-            mended.extend(&json[copied..start]);
-            mended.extend(b"null");
-            copied = start + 3;
-        }
-    }
-    (copied > 0).then(|| [&mended, &json[copied..]].concat())
 }

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
 
 use anyhow::Result;
 
+use super::table::TableSettings;
 use super::text::Text;
 use crate::load::{Intake, Origin};
 
@@ -20,23 +21,16 @@ pub struct Pipe {
 impl Pipe {
     const QUEUED_READS: usize = 256;
 
-    pub fn open(name: &str, path: Option<PathBuf>) -> Pipe {
+    /// With no `path`, it is standard input.
+    pub fn open(name: &str, path: Option<PathBuf>, tables: TableSettings) -> Pipe {
         let (sender, arrivals) = sync_channel(Self::QUEUED_READS);
         std::thread::spawn(move || {
-            let forward = || -> io::Result<()> {
-                let mut reader: Box<dyn Read> = match path {
-                    Some(path) => Box::new(File::open(path)?),
-                    None => Box::new(io::stdin()),
-                };
-                let mut buffer = vec![0; 1 << 16];
-                while let length @ 1.. = reader.read(&mut buffer)?
-                    && sender.send(Ok(buffer[..length].into())).is_ok()
-                {}
-                Ok(())
-            };
-            forward().or_else(|error| sender.send(Err(error)))
+            if let Err(error) = forward(path, &sender) {
+                // This fails only if nobody listens any more.
+                let _ = sender.send(Err(error));
+            }
         });
-        Pipe { arrivals, unread: Vec::new(), text: Text::new(Origin::new(name, name)), is_closed: false }
+        Pipe { arrivals, unread: Vec::new(), text: Text::new(Origin::new(name, name), tables), is_closed: false }
     }
 
     pub fn read_new(&mut self, intake: &mut Intake) -> Result<()> {
@@ -56,8 +50,23 @@ impl Pipe {
         let offset = self.text.offset;
         let outcome = self.text.read(&mut &self.unread[..], !self.is_closed, intake);
         self.unread.drain(..(self.text.offset - offset) as usize);
-        // What could not be identified would pile up.
+        // Text that is refused stays unread, and would pile up if the pipe were read on.
         self.is_closed |= outcome.is_err() && self.text.offset == offset;
         outcome
+    }
+}
+
+/// Passes on what is read, until the pipe closes or nobody listens.
+fn forward(path: Option<PathBuf>, sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
+    let mut reader: Box<dyn Read> = match path {
+        Some(path) => Box::new(File::open(path)?),
+        None => Box::new(io::stdin()),
+    };
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        let length = reader.read(&mut buffer)?;
+        if length == 0 || sender.send(Ok(buffer[..length].into())).is_err() {
+            return Ok(());
+        }
     }
 }

@@ -16,13 +16,14 @@ use tempfile::SpooledTempFile;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::find::GLOB_MARKS;
-use super::litter::is_under_litter;
+use super::litter::is_hidden;
+use super::pattern::{fixed_folders, is_glob};
 
 /// Song files are tiny, so the time goes in round trips.
 const OBJECTS_AHEAD: usize = 32;
 /// Each request has a time limit, so a large object comes in parts.
 const PART_BYTES: u64 = 8 << 20;
+const BYTES_AHEAD: u64 = 3 * PART_BYTES;
 const IN_MEMORY_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
@@ -30,6 +31,13 @@ pub struct Object {
     pub url: String,
     pub meta: ObjectMeta,
     store: Arc<AmazonS3>,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub objects: Vec<Object>,
+    /// The addresses of the objects that are empty or hidden.
+    pub skipped: Vec<String>,
 }
 
 pub struct Buckets {
@@ -42,8 +50,8 @@ impl Buckets {
         Buckets { options: options.clone(), open: HashMap::new() }
     }
 
-    /// The objects that `address` stands for, by name, and how many more were litter.
-    pub fn list(&mut self, address: &S3Address) -> Result<(Vec<Object>, u64)> {
+    /// The objects that `address` stands for, by name.
+    pub fn list(&mut self, address: &S3Address) -> Result<Listing> {
         let S3Address { bucket, key } = address;
         if !self.open.contains_key(bucket) {
             self.open.insert(bucket.clone(), Arc::new(Handle::current().block_on(self.options.open(bucket))?));
@@ -51,14 +59,17 @@ impl Buckets {
         let store = &self.open[bucket];
         let mut listed = Handle::current().block_on(matching(store, key))?;
         listed.sort_by(|one, other| one.location.cmp(&other.location));
-        let given = key[..key.find(GLOB_MARKS).unwrap_or(key.len())].rfind('/').unwrap_or(0);
-        let is_litter = |meta: &mut ObjectMeta| {
-            meta.size == 0 || is_under_litter(meta.location.as_ref().get(given..).unwrap_or_default())
-        };
-        let litter = listed.extract_if(.., is_litter).count() as u64;
-        let object =
-            |meta: ObjectMeta| Object { url: format!("s3://{bucket}/{}", meta.location), meta, store: store.clone() };
-        Ok((listed.into_iter().map(object).collect(), litter))
+        let mut listing = Listing::default();
+        for meta in listed {
+            let url = format!("s3://{bucket}/{}", meta.location);
+            let matched_part = meta.location.as_ref().get(fixed_folders(key).len()..).unwrap_or_default();
+            if meta.size == 0 || is_hidden(matched_part) {
+                listing.skipped.push(url);
+            } else {
+                listing.objects.push(Object { url, meta, store: store.clone() });
+            }
+        }
+        Ok(listing)
     }
 }
 
@@ -80,12 +91,11 @@ async fn matching(store: &AmazonS3, key: &str) -> Result<Vec<ObjectMeta>> {
         return Ok(vec![meta]);
     }
     let in_folder = under(key, &|_| true).await?;
-    let mark = key.find(GLOB_MARKS);
-    if !in_folder.is_empty() || (is_folder && mark.is_none()) {
+    if !in_folder.is_empty() || (is_folder && !is_glob(key)) {
         return Ok(in_folder);
     }
-    let parent = &key[..key[..mark.unwrap_or(key.len())].rfind('/').unwrap_or(0)];
-    if mark.is_none() {
+    let parent = fixed_folders(key);
+    if !is_glob(key) {
         return under(parent, &|name| name.starts_with(key)).await;
     }
     let pattern = Pattern::new(key.trim_end_matches('/')).context("not a valid glob")?;
@@ -97,7 +107,13 @@ async fn matching(store: &AmazonS3, key: &str) -> Result<Vec<ObjectMeta>> {
 /// Hands out the bodies of objects in their order.
 pub struct Downloads<'a> {
     waiting: VecDeque<&'a Object>,
-    started: VecDeque<(u64, JoinHandle<Result<SpooledTempFile>>)>,
+    started: VecDeque<Download>,
+}
+
+struct Download {
+    /// The most that it has in flight at once.
+    part_bytes: u64,
+    body: JoinHandle<Result<SpooledTempFile>>,
 }
 
 impl<'a> Downloads<'a> {
@@ -107,12 +123,13 @@ impl<'a> Downloads<'a> {
 
     pub fn take(&mut self) -> Result<SpooledTempFile> {
         while self.started.len() < OBJECTS_AHEAD
-            && self.started.iter().map(|(size, _)| (*size).min(PART_BYTES)).sum::<u64>() < 3 * PART_BYTES
+            && self.started.iter().map(|download| download.part_bytes).sum::<u64>() < BYTES_AHEAD
             && let Some(object) = self.waiting.pop_front()
         {
-            self.started.push_back((object.meta.size, tokio::spawn(download(object.clone()))));
+            let part_bytes = object.meta.size.min(PART_BYTES);
+            self.started.push_back(Download { part_bytes, body: tokio::spawn(download(object.clone())) });
         }
-        let (_, body) = self.started.pop_front().expect("each object is taken once");
+        let Download { body, .. } = self.started.pop_front().expect("each object is taken once");
         Handle::current().block_on(body)?
     }
 }

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail};
 
-use super::csv::Table;
+use super::cut::Cut;
 use super::json::Objects;
-use super::text::Format;
+use super::table::{Table, TableSettings};
 
-pub const BOM: &[u8] = "\u{feff}".as_bytes();
-
+/// A file that is still growing is not refused before it has this many bytes.
+const MIN_REFUSED_BYTES: usize = 4096;
 /// How many lines of title and notes may stand above the data.
 const MAX_PREAMBLE_LINES: usize = 50;
 
@@ -24,23 +24,40 @@ const OTHER_FORMATS: &[(&[u8], &str)] = &[
     (b"Rar!\x1a", "a RAR archive; unpack it first"),
 ];
 
+pub enum Format {
+    Json(Objects),
+    Table(Box<Table>),
+}
+
+impl Format {
+    /// Says what `view` starts with, at `line` of the file. A record that is not JSON itself is `converted`.
+    pub fn cut(&mut self, view: &[u8], is_last: bool, line: u64, converted: &mut Vec<u8>) -> Result<Cut> {
+        match self {
+            Format::Json(objects) => Ok(objects.cut(view, is_last, converted)),
+            Format::Table(table) => table.cut(view, is_last, line, converted),
+        }
+    }
+}
+
 /// The format, and how many bytes precede its first record. `None` asks for more, unless `head` `is_enough`.
-pub fn format(head: &[u8], is_enough: bool) -> Result<Option<(Format, usize)>> {
+pub fn format(head: &[u8], is_enough: bool, tables: TableSettings) -> Result<Option<(Format, usize)>> {
     let json = || Ok(Some((Format::Json(Objects::default()), 0)));
     let text = head.trim_ascii_start();
-    if text.starts_with(b"{") && !text.starts_with(b"{\0") {
+    let is_utf16_brace = text.starts_with(b"{\0");
+    if text.starts_with(b"{") && !is_utf16_brace {
         return json();
     }
     if let Some((_, what)) = OTHER_FORMATS.iter().find(|(mark, _)| head.starts_with(mark)) {
         bail!("found {what}");
     }
-    let start = String::from_utf8_lossy(&text[..text.len().min(1024)]).to_lowercase();
+    let start = lowercase_start(text);
     if start.starts_with('<') && (start.contains("<html") || start.contains("<!doctype html")) {
         bail!("found a web page (HTML), such as a sign-in page saved in place of the download");
     }
     let mut has_objects = text.starts_with(b"[");
     let mut refusal = None;
     let mut offset = 0;
+    // A line that ends in CR LF comes in two pieces.
     for line in head.split_inclusive(|&byte| matches!(byte, b'\n' | b'\r')).take(2 * MAX_PREAMBLE_LINES) {
         if !is_enough && !matches!(line.last(), Some(b'\n' | b'\r')) {
             break;
@@ -51,7 +68,7 @@ pub fn format(head: &[u8], is_enough: bool) -> Result<Option<(Format, usize)>> {
             has_objects = true;
             break;
         }
-        match Table::with_header(line, &head[offset..]) {
+        match Table::with_header(line, tables) {
             Some(Ok(table)) => return Ok(Some((Format::Table(Box::new(table)), offset))),
             Some(Err(cause)) => refusal = refusal.or(Some(cause)),
             None => {}
@@ -60,17 +77,30 @@ pub fn format(head: &[u8], is_enough: bool) -> Result<Option<(Format, usize)>> {
     match refusal {
         Some(cause) => Err(cause),
         None if has_objects => json(),
-        None if !is_enough && head.len() < 4096 => Ok(None),
-        None if start.as_bytes().get(1) == Some(&0) && start.as_bytes()[0] != 0 => {
-            bail!("found binary data, or UTF-16 with no byte-order mark; save it as UTF-8")
-        }
-        None if start.contains('\0') => bail!("found binary data"),
-        None if start.starts_with('<') => bail!("found HTML or XML: {}", excerpt(text)),
-        None if start.lines().next().is_some_and(|line| line.matches([',', '\t', ';', '|']).count() >= 3) => {
-            bail!("found a table with no header row that names `ts` or `song_id`; it starts {}", excerpt(text))
-        }
-        None => bail!("found text that is neither JSON nor a table with a header; it starts {}", excerpt(text)),
+        None if !is_enough && head.len() < MIN_REFUSED_BYTES => Ok(None),
+        None => bail!("found {}", describe(text)),
     }
+}
+
+/// Says what text is that has neither JSON nor a header.
+fn describe(text: &[u8]) -> String {
+    let start = lowercase_start(text);
+    let separators = start.lines().next().unwrap_or_default().matches([',', '\t', ';', '|']).count();
+    if matches!(text, [1..=255, 0, ..]) {
+        "binary data, or UTF-16 with no byte-order mark; save it as UTF-8".into()
+    } else if start.contains('\0') {
+        "binary data".into()
+    } else if start.starts_with('<') {
+        format!("HTML or XML: {}", excerpt(text))
+    } else if separators >= 3 {
+        format!("a table with no header row that names `ts` or `song_id`; it starts {}", excerpt(text))
+    } else {
+        format!("text that is neither JSON nor a table with a header; it starts {}", excerpt(text))
+    }
+}
+
+fn lowercase_start(text: &[u8]) -> String {
+    String::from_utf8_lossy(&text[..text.len().min(1024)]).to_lowercase()
 }
 
 /// The first few words, in quotes.

@@ -6,56 +6,42 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use memchr::{memchr, memchr_iter};
 use sparkify_runtime::grouped;
-use sparkify_schemas::{Field, Kind, Reason, Record, Rejection};
+use sparkify_schemas::{Reason, Rejection};
 
-use super::MAX_RECORD_BYTES;
-use super::csv::Table;
-use super::json::{self, Objects, Scanner};
-use super::sniff::{self, BOM};
-use super::window::{VIEW_BYTES, Window};
+use super::cut::{BOM, Cut};
+use super::json::Scanner;
+use super::litter::may_be_litter;
+use super::recognize;
+use super::sniff::{self, Format};
+use super::table::TableSettings;
+use super::window::{MAX_RECORD_BYTES, VIEW_BYTES, Window};
 use crate::load::{Intake, Origin};
-
-pub enum Format {
-    Json(Objects),
-    Table(Box<Table>),
-}
-
-/// What the bytes at the start of a view are, and how many.
-pub enum Cut {
-    /// Nothing that matters, such as a line end or a header.
-    Gap(usize),
-    /// A record to be taken as it stands.
-    Verbatim(usize),
-    /// A record, whose JSON has been written out.
-    Converted(usize),
-    Bad(usize, Rejection),
-    /// The view ends before the record does.
-    Incomplete,
-}
 
 /// A place in a file, with what has been learned of the file so far.
 pub struct Text {
     origin: Arc<Origin>,
+    tables: TableSettings,
     format: Option<Format>,
     pub offset: u64,
     line: u64,
     line_end: u8,
     /// Why the first record is no event or song, in case none turns out to be.
     first_doubt: Option<String>,
-}
-
-pub fn read_whole(origin: Origin, reader: &mut dyn Read, intake: &mut Intake) -> Result<()> {
-    let mut text = Text::new(origin);
-    text.read(reader, false, intake)?;
-    if text.origin.kind.get().is_none() {
-        intake.skip(1);
-    }
-    Ok(())
+    is_reported_as_skipped: bool,
 }
 
 impl Text {
-    pub fn new(origin: Origin) -> Text {
-        Text { origin: Arc::new(origin), format: None, offset: 0, line: 1, line_end: b'\n', first_doubt: None }
+    pub fn new(origin: Origin, tables: TableSettings) -> Text {
+        Text {
+            origin: Arc::new(origin),
+            tables,
+            format: None,
+            offset: 0,
+            line: 1,
+            line_end: b'\n',
+            first_doubt: None,
+            is_reported_as_skipped: false,
+        }
     }
 
     /// Reads what follows `self.offset`. If the file `may_grow`, an unfinished record is left for the next call.
@@ -67,48 +53,75 @@ impl Text {
             let view = window.view()?;
             let is_full = view.len() == VIEW_BYTES;
             let is_last = !is_full && !may_grow;
-            let cut = match &mut self.format {
-                _ if view.is_empty() => break,
-                _ if view.starts_with(BOM) => Cut::Gap(BOM.len()),
-                Some(Format::Json(objects)) => objects.cut(view, is_last, &mut converted),
-                Some(Format::Table(table)) => table.cut(view, is_last, &mut converted),
-                None => self.identify(view, is_last || is_full)?,
+            let cut = if view.is_empty() {
+                break;
+            } else if view.starts_with(BOM) {
+                Cut::Gap(BOM.len())
+            } else if let Some(format) = &mut self.format {
+                format.cut(view, is_last, self.line, &mut converted)?
+            } else if let blank @ 1.. = blank_lines(view) {
+                Cut::Gap(blank)
+            } else if self.is_litter(view, is_last) {
+                self.skip(intake);
+                break;
+            } else {
+                self.identify(view, is_last || is_full)?
             };
-            let length = match cut {
-                Cut::Gap(length) => length,
-                Cut::Verbatim(length) => self.take(&view[..length], None, intake),
-                Cut::Converted(length) => self.take(&view[..length], Some(&converted), intake),
-                Cut::Bad(length, rejection) => {
-                    self.reject(self.line, &view[..length], length as u64, rejection, intake);
-                    length
-                }
-                Cut::Incomplete if is_full => {
-                    self.pass_oversized(&mut window, intake)?;
-                    continue;
-                }
+            let original = &view[..cut.length()];
+            let length = original.len();
+            match cut {
+                Cut::Gap(_) => {}
+                Cut::Verbatim(_) => self.take(original, None, intake),
+                Cut::Converted(_) => self.take(original, Some(&converted), intake),
+                Cut::Bad(_, rejection) => self.reject(self.line, original, length as u64, rejection, intake),
+                Cut::Incomplete if is_full => self.pass_oversized(&mut window, intake)?,
                 Cut::Incomplete => break,
-            };
+            }
             self.advance(&mut window, length);
         }
-        if !may_grow && matches!(&self.format, Some(Format::Json(objects)) if objects.in_array) {
-            let cut_short = Rejection::new(Reason::Malformed, "the array has no closing `]`: the file is cut short");
-            self.reject(self.line, b"", 0, cut_short, intake);
+        if !may_grow {
+            self.check_end(intake)?;
         }
+        let has_records = self.origin.kind.get().is_some();
         match self.first_doubt.take() {
-            Some(doubt) if self.origin.kind.get().is_none() => bail!("found no events or songs; {doubt}"),
-            _ => Ok(()),
+            Some(doubt) if !has_records => bail!("found no events or songs; {doubt}"),
+            None if !has_records && !may_grow => self.skip(intake),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_end(&mut self, intake: &mut Intake) -> Result<()> {
+        match &self.format {
+            Some(Format::Table(table)) => table.finish()?,
+            Some(Format::Json(objects)) if objects.in_array => {
+                let cut_short =
+                    Rejection::new(Reason::Malformed, "the array has no closing `]`: the file is cut short");
+                self.reject(self.line, b"", 0, cut_short, intake);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_litter(&self, head: &[u8], is_last: bool) -> bool {
+        may_be_litter(&self.origin.name) && !recognize::holds_records(head, is_last, &self.origin, self.tables)
+    }
+
+    fn skip(&mut self, intake: &mut Intake) {
+        if !self.is_reported_as_skipped {
+            intake.skip(&self.origin.name);
+            self.is_reported_as_skipped = true;
         }
     }
 
-    fn identify(&mut self, view: &[u8], is_enough: bool) -> Result<Cut> {
-        let blank = view.len() - view.trim_ascii_start().len();
-        if blank > 0 && matches!(view[blank - 1], b'\n' | b'\r') || blank == view.len() {
-            return Ok(Cut::Gap(blank));
-        }
-        if memchr(b'\n', view).is_none() && memchr(b'\r', &view[..view.len() - 1]).is_some() {
+    /// Learns the file's format and line end from its `head`, and cuts what precedes the first record.
+    fn identify(&mut self, head: &[u8], is_enough: bool) -> Result<Cut> {
+        // A CR at the very end may yet be followed by its LF.
+        if memchr(b'\n', head).is_none() && memchr(b'\r', &head[..head.len() - 1]).is_some() {
             self.line_end = b'\r';
         }
-        let Some((format, preamble)) = sniff::format(view, is_enough)? else { return Ok(Cut::Incomplete) };
+        let Some((format, preamble)) = sniff::format(head, is_enough, self.tables)? else { return Ok(Cut::Incomplete) };
         self.format = Some(format);
         Ok(Cut::Gap(preamble))
     }
@@ -118,20 +131,18 @@ impl Text {
         self.line += memchr_iter(self.line_end, window.advance(bytes)).count() as u64;
     }
 
-    fn take(&mut self, original: &[u8], converted: Option<&[u8]>, intake: &mut Intake) -> usize {
+    fn take(&mut self, original: &[u8], converted: Option<&[u8]>, intake: &mut Intake) {
         let json = converted.unwrap_or(original);
         if json.len() > MAX_RECORD_BYTES {
-            self.reject(self.line, original, original.len() as u64, too_large(json.len() as u64), intake);
-            return original.len();
+            return self.reject(self.line, original, original.len() as u64, too_large(json.len() as u64), intake);
         }
         if self.origin.kind.get().is_none() {
-            match recognize(json) {
+            match recognize::record(json, &self.origin) {
                 Ok(kind) => intake.recognize(&self.origin, kind),
                 Err(doubt) => self.doubt(self.line, &doubt),
             }
         }
         intake.record(&self.origin, self.line, original, converted);
-        original.len()
     }
 
     fn reject(&mut self, line: u64, prefix: &[u8], size: u64, rejection: Rejection, intake: &mut Intake) {
@@ -170,18 +181,9 @@ fn too_large(size: u64) -> Rejection {
     Rejection::new(Reason::TooLarge, format!("the record is past the limit of {limit} bytes: it has {}", grouped(size)))
 }
 
-/// What a record is meant to be, though it may yet be invalid.
-fn recognize(json: &[u8]) -> Result<Kind, String> {
-    let mended = json::nan_to_null(json);
-    let record = Record::parse(mended.as_deref().unwrap_or(json)).map_err(|rejection| rejection.detail)?;
-    let has = |field| record.json(field).is_some_and(|value| !value.starts_with(['{', '[']));
-    match record.kind() {
-        Some(Kind::Event) if has(Field::Ts) => Ok(Kind::Event),
-        Some(Kind::Song) if has(Field::SongId) => Ok(Kind::Song),
-        _ if record.json(Field::Ts).or(record.json(Field::SongId)).is_some() && !has(Field::SongId) => {
-            Err("JSON with a list for each column; write one object a record (in pandas, orient=\"records\")".into())
-        }
-        Some(Kind::Event) => Err("an object with no `ts`".into()),
-        _ => Err(format!("an object with neither `ts` nor `song_id`: {}", sniff::excerpt(json))),
-    }
+/// The length of the empty lines that `view` starts with, or of all of it if it is blank.
+fn blank_lines(view: &[u8]) -> usize {
+    let blank = view.len() - view.trim_ascii_start().len();
+    let ends_a_line = matches!(view[..blank].last(), Some(b'\n' | b'\r'));
+    if ends_a_line || blank == view.len() { blank } else { 0 }
 }

@@ -9,17 +9,21 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use zip::ZipArchive;
 
-use super::litter::is_under_litter;
-use super::{text, zstd};
+use super::litter::{is_hidden, may_be_litter};
+use super::retry::is_system_error;
+use super::table::TableSettings;
+use super::text::Text;
+use super::zstd;
 use crate::load::{Intake, Origin};
 
 /// A `.tar.gz` is two layers.
 const MAX_LAYERS: usize = 5;
 /// Real logs shrink 10 to 30 times.
 const MAX_GROWTH: u64 = 500;
+/// This much may be unpacked from a source of any size.
 const FREE_BYTES: u64 = 64 << 20;
 /// Enough to hold tar's mark.
-pub const MARK_BYTES: usize = 262;
+const MARK_BYTES: usize = 262;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Packing {
@@ -44,11 +48,11 @@ impl Packing {
     }
 }
 
-pub fn file(name: &str, file: &File, intake: &mut Intake) -> Result<()> {
+pub fn file(name: &str, file: &File, tables: TableSettings, intake: &mut Intake) -> Result<()> {
     let growth = Growth::default();
-    let mut packed = Metered(file, |bytes| growth.took(bytes));
+    let mut packed = Metered { reader: file, on_read: |bytes| growth.add_packed(bytes) };
     let head = head(&mut packed)?;
-    let mut unpacker = Unpacker { outer_name: name, growth: &growth, intake };
+    let mut unpacker = Unpacker { outer_name: name, growth: &growth, tables, intake };
     // A zip is read from its end. Any that is not a file on disk is first copied to one.
     if Packing::of(&head) == Packing::Zip && packed.rewind().is_ok() {
         return unpacker.zip(name, packed, 1);
@@ -56,9 +60,10 @@ pub fn file(name: &str, file: &File, intake: &mut Intake) -> Result<()> {
     unpacker.open(name, &mut head.chain(packed), 0)
 }
 
-pub fn stream(name: &str, reader: &mut dyn Read, intake: &mut Intake) -> Result<()> {
+pub fn stream(name: &str, reader: &mut dyn Read, tables: TableSettings, intake: &mut Intake) -> Result<()> {
     let growth = Growth::default();
-    Unpacker { outer_name: name, growth: &growth, intake }.open(name, &mut Metered(reader, |n| growth.took(n)), 0)
+    let mut packed = Metered { reader, on_read: |bytes| growth.add_packed(bytes) };
+    Unpacker { outer_name: name, growth: &growth, tables, intake }.open(name, &mut packed, 0)
 }
 
 pub fn head(reader: impl Read) -> io::Result<Vec<u8>> {
@@ -70,6 +75,7 @@ pub fn head(reader: impl Read) -> io::Result<Vec<u8>> {
 struct Unpacker<'a> {
     outer_name: &'a str,
     growth: &'a Growth,
+    tables: TableSettings,
     intake: &'a mut Intake,
 }
 
@@ -77,7 +83,8 @@ impl Unpacker<'_> {
     fn open(&mut self, name: &str, reader: &mut dyn Read, layers: usize) -> Result<()> {
         ensure!(layers <= MAX_LAYERS, "archives are nested more than {MAX_LAYERS} deep, which is the limit");
         let growth = self.growth;
-        let mut reader = Metered(reader, |bytes| if layers > 0 { growth.gave(bytes) } else { Ok(()) });
+        let mut reader =
+            Metered { reader, on_read: |bytes| if layers > 0 { growth.add_unpacked(bytes) } else { Ok(()) } };
         let head = head(&mut reader)?;
         let mut reader = head.chain(reader);
         match Packing::of(&head) {
@@ -97,15 +104,16 @@ impl Unpacker<'_> {
     }
 
     fn text(&mut self, name: &str, reader: &mut dyn Read) -> Result<()> {
-        text::read_whole(Origin::new(name, self.outer_name), reader, self.intake)
+        Text::new(Origin::new(name, self.outer_name), self.tables).read(reader, false, self.intake)
     }
 
     fn zip(&mut self, name: &str, reader: impl Read + Seek, layers: usize) -> Result<()> {
         let mut archive = ZipArchive::new(BufReader::new(reader)).context("a damaged or incomplete zip")?;
-        ensure!(
-            archive.index_for_name("[Content_Types].xml").or(archive.index_for_name("content.xml")).is_none(),
-            "found a spreadsheet or other office document; save it as CSV"
-        );
+        if ["[Content_Types].xml", "content.xml"].iter().any(|mark| archive.index_for_name(mark).is_some()) {
+            ensure!(may_be_litter(name), "found a spreadsheet or other office document; save it as CSV");
+            self.intake.skip(name);
+            return Ok(());
+        }
         // By name, as in a folder, so that ties in `ts` fall the same way.
         let mut members: Vec<(String, usize)> = archive.file_names().map(String::from).zip(0..).collect();
         members.sort_by(|(one, _), (other, _)| one.split('/').cmp(other.split('/')));
@@ -135,10 +143,10 @@ impl Unpacker<'_> {
     /// Refuses a bad member by itself, and fails only if the rest of the archive should not be read.
     fn member(&mut self, archive: &str, path: &str, reader: &mut dyn Read, layers: usize) -> Result<()> {
         let name = format!("{archive}/{path}");
-        if is_under_litter(path) {
-            self.intake.skip(1);
+        if is_hidden(path) {
+            self.intake.skip(&name);
         } else if let Err(cause) = self.open(&name, reader, layers) {
-            if self.growth.is_past_limit() || self.intake.is_stopped() {
+            if self.growth.is_past_limit() || self.intake.is_stopped() || is_system_error(&cause) {
                 return Err(cause);
             }
             self.intake.refuse(&name, &cause);
@@ -147,21 +155,21 @@ impl Unpacker<'_> {
     }
 }
 
-/// The bytes taken from one source, and those that all its layers have given.
+/// How many bytes were read from one source, and how many were unpacked from it in all its layers.
 #[derive(Default)]
 struct Growth {
-    taken: Cell<u64>,
-    given: Cell<u64>,
+    packed: Cell<u64>,
+    unpacked: Cell<u64>,
 }
 
 impl Growth {
-    fn took(&self, bytes: u64) -> io::Result<()> {
-        self.taken.update(|taken| taken + bytes);
+    fn add_packed(&self, bytes: u64) -> io::Result<()> {
+        self.packed.update(|packed| packed + bytes);
         Ok(())
     }
 
-    fn gave(&self, bytes: u64) -> io::Result<()> {
-        self.given.update(|given| given + bytes);
+    fn add_unpacked(&self, bytes: u64) -> io::Result<()> {
+        self.unpacked.update(|unpacked| unpacked + bytes);
         if self.is_past_limit() {
             return Err(io::Error::other(format!(
                 "it expands more than {MAX_GROWTH} times, which is the limit; if that is right, unpack it first"
@@ -171,22 +179,26 @@ impl Growth {
     }
 
     fn is_past_limit(&self) -> bool {
-        self.given.get() > FREE_BYTES + MAX_GROWTH * self.taken.get()
+        self.unpacked.get() > FREE_BYTES + MAX_GROWTH * self.packed.get()
     }
 }
 
 /// Reports the size of each read.
-struct Metered<R, F>(R, F);
+struct Metered<R, F> {
+    reader: R,
+    on_read: F,
+}
 
 impl<R: Read, F: Fn(u64) -> io::Result<()>> Read for Metered<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let bytes = self.0.read(buffer)?;
-        self.1(bytes as u64).map(|()| bytes)
+        let bytes = self.reader.read(buffer)?;
+        (self.on_read)(bytes as u64)?;
+        Ok(bytes)
     }
 }
 
 impl<R: Seek, F> Seek for Metered<R, F> {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-        self.0.seek(position)
+        self.reader.seek(position)
     }
 }

@@ -13,9 +13,8 @@ use sparkify_schemas::TS_RANGE;
 
 use self::profile::Profile;
 use self::report::Report;
-use crate::SOME_REJECTED;
-use crate::input::Finder;
-use crate::replay::read_all;
+use crate::input::{Finder, InputOptions};
+use crate::load::SOME_REJECTED;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,6 +31,9 @@ pub struct Options {
     /// The form of the profile
     #[arg(long, default_value = "text")]
     format: Format,
+
+    #[command(flatten)]
+    input: InputOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,7 +43,7 @@ enum Format {
 }
 
 pub fn run(options: &Options, mut finder: Finder, shutdown: &Shutdown) -> Result<ExitCode> {
-    let input = read_all(&TS_RANGE, &mut finder, shutdown)?;
+    let input = options.input.read_all(&mut finder, &TS_RANGE, shutdown)?;
     input.expect_records()?;
     if input.files.read > 0 {
         let (mut profile, mut entries) = (Profile::default(), input.runs.merge());

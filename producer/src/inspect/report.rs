@@ -16,6 +16,7 @@ use crate::load::Load;
 pub struct Report<'a> {
     files: u64,
     skipped_files: u64,
+    first_skipped_files: &'a [String],
     refused_files: u64,
     events: u64,
     plays: u64,
@@ -60,14 +61,15 @@ impl<'a> Report<'a> {
             survey.causes.iter().map(|((reason, cause), &lines)| Cause { reason: reason.name(), cause, lines });
         Report {
             files: files.read,
-            skipped_files: files.skipped,
-            refused_files: files.refused,
+            skipped_files: files.skipped.count,
+            first_skipped_files: &files.skipped.first,
+            refused_files: files.refused.count,
             events: survey.events,
             plays: survey.plays,
             distinct_plays,
             songs: survey.songs,
-            first_event: survey.span.map(|(first, _)| iso(first)),
-            last_event: survey.span.map(|(_, last)| iso(last)),
+            first_event: survey.span.map(|span| iso(span.oldest)),
+            last_event: survey.span.map(|span| iso(span.newest)),
             users: profile.event_fields.distinct(Field::UserId),
             sessions: profile.event_fields.distinct(Field::SessionId),
             duplicate_events: profile.duplicate_events,

@@ -8,9 +8,11 @@ use sparkify_runtime::DeadLetter;
 use sparkify_schemas::{Field, Kind, Record, Rejection};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::intake::{Chunk, Item, Origin};
-use super::{Entry, Rank, Runs, Survey};
-use crate::input::nan_to_null;
+use super::entry::{Entry, Rank};
+use super::intake::{Chunk, Item};
+use super::origin::Origin;
+use super::runs::Runs;
+use super::survey::Survey;
 
 struct Checker<'a> {
     window: &'a Range<i64>,
@@ -21,12 +23,11 @@ struct Checker<'a> {
 }
 
 pub fn chunk(chunk: &Chunk, window: &Range<i64>, runs: &Runs) -> Result<Survey> {
-    let run = Vec::with_capacity(chunk.bytes.len() + 32 * chunk.items.len());
-    let mut checker = Checker { window, survey: Survey::default(), run, places: Vec::with_capacity(chunk.items.len()) };
-    let ends = chunk.origins.iter().skip(1).map(|(_, start)| *start).chain([chunk.items.len()]);
-    for ((origin, start), end) in chunk.origins.iter().zip(ends) {
-        for item in &chunk.items[*start..end] {
-            checker.item(origin, item, &chunk.bytes);
+    let run = Vec::with_capacity(chunk.bytes.len() + 32 * chunk.item_count);
+    let mut checker = Checker { window, survey: Survey::default(), run, places: Vec::with_capacity(chunk.item_count) };
+    for stretch in &chunk.stretches {
+        for item in &stretch.items {
+            checker.item(&stretch.origin, item, &chunk.bytes);
         }
     }
     let Checker { survey, mut run, mut places, .. } = checker;
@@ -45,19 +46,14 @@ impl Checker<'_> {
         let original = &bytes[item.original.clone()];
         let mut kind = origin.kind.get().copied().unwrap_or(Kind::Event);
         let (rejection, size) = match &item.json {
-            Ok(json) => {
-                let json = &bytes[json.clone()];
-                let outcome = self.accept(origin, json, &mut kind).or_else(|rejection| match nan_to_null(json) {
-                    Some(mended) => self.accept(origin, &mended, &mut kind),
-                    None => Err(rejection),
-                });
-                let Err(rejection) = outcome else { return };
-                (rejection, original.len() as u64)
-            }
-            Err(fault) => (**fault).clone(),
+            Ok(json) => match self.accept(origin, &bytes[json.clone()], &mut kind) {
+                Ok(()) => return,
+                Err(rejection) => (rejection, original.len() as u64),
+            },
+            Err(unusable) => (unusable.rejection.clone(), unusable.size),
         };
         let source = format!("{}:{}", origin.name, item.line);
-        self.survey.reject(&source, &rejection);
+        self.survey.add_rejection(&source, &rejection);
         let place = format!("{}:{}:", origin.identity(), item.line);
         let id = format!("{:032x}", xxh3_128(&[place.as_bytes(), original].concat()));
         let letter =
@@ -65,9 +61,14 @@ impl Checker<'_> {
         self.push(Entry { rank: Rank::DEAD_LETTER, key: &Entry::label(&letter), value: &letter.bytes });
     }
 
-    /// `kind` comes as that of the file, and leaves as that of the record if it shows one.
+    /// Adds a valid record to the run. `kind` starts as the file's, and is changed to the record's own if that shows.
     fn accept(&mut self, origin: &Arc<Origin>, json: &[u8], kind: &mut Kind) -> Result<(), Rejection> {
         let record = Record::parse(json)?;
+        if let Some(completed) = origin.folder_fields.complete(&record) {
+            return self.accept(origin, completed.as_bytes(), kind);
+        }
+        let json = record.strict_json();
+        let json = json.as_bytes();
         *kind = record.kind().unwrap_or(*kind);
         if *kind == Kind::Song {
             let song = record.song()?;
@@ -80,7 +81,7 @@ impl Checker<'_> {
             self.survey.outside_window += 1;
             return Ok(());
         }
-        self.survey.event(origin, &event, record.json(Field::Ts).unwrap_or_default());
+        self.survey.add_event(origin, &event, record.json(Field::Ts).unwrap_or_default());
         let session = record.integer(Field::SessionId).unwrap_or(None);
         self.survey.highest_session = self.survey.highest_session.max(session.unwrap_or(0));
         self.push(Entry { rank: Rank(event.ts), key: event.kafka_key().unwrap_or_default().as_bytes(), value: json });

@@ -5,7 +5,10 @@
 
 mod check;
 mod entry;
+mod files;
+mod folder_fields;
 mod intake;
+mod origin;
 mod runs;
 mod survey;
 
@@ -18,9 +21,14 @@ use anyhow::{Result, bail};
 use sparkify_runtime::Shutdown;
 
 pub use self::entry::{Entry, Rank};
-pub use self::intake::{Files, Intake, Origin};
+pub use self::files::Files;
+pub use self::intake::Intake;
+pub use self::origin::Origin;
 pub use self::runs::Runs;
-pub use self::survey::Survey;
+pub use self::survey::{Span, Survey};
+
+/// The exit status when the work is finished, but some input was rejected.
+pub const SOME_REJECTED: u8 = 3;
 
 /// One reader cannot keep more busy, and each holds two chunks.
 const MAX_WORKERS: usize = 4;
@@ -71,20 +79,18 @@ pub fn load(window: &Range<i64>, shutdown: &Shutdown, read: impl FnOnce(&mut Int
 impl Load {
     /// Fails if any file was refused, naming them.
     pub fn accept_files(&self) -> Result<()> {
-        match (self.files.refused, &self.files.refusals[..]) {
-            (0, _) => Ok(()),
-            (1, [refusal]) => bail!("{refusal}"),
-            (count, refusals) => {
-                let more = if count > refusals.len() as u64 { "\n  …" } else { "" };
-                bail!("{count} files were refused:\n  {}{more}", refusals.join("\n  "))
-            }
+        let refused = &self.files.refused;
+        match refused.count {
+            0 => Ok(()),
+            1 => bail!("{}", refused.first[0]),
+            count => bail!("{count} files were refused:{}", refused.listed()),
         }
     }
 
     /// Fails if there was nothing but litter.
     pub fn expect_records(&self) -> Result<()> {
-        if self.files.read + self.files.refused == 0 {
-            bail!("found no events or songs, only files that are empty or litter ({})", self.files.skipped);
+        if self.files.read + self.files.refused.count == 0 {
+            bail!("found no events or songs, only files that are empty or litter:{}", self.files.skipped.listed());
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sparkify_schemas::{Event, Reason, Rejection};
 
-use super::Origin;
+use super::origin::Origin;
 use crate::rounding::{Precision, Rounding};
 
 const MAX_EXAMPLES: usize = 10;
@@ -18,8 +18,7 @@ pub struct Survey {
     pub outside_window: u64,
     /// Events that are older than the one before them in their file.
     pub out_of_order: u64,
-    /// The oldest and the newest `ts`.
-    pub span: Option<(i64, i64)>,
+    pub span: Option<Span>,
     pub highest_session: i64,
     /// Counts of rejected lines, by cause.
     pub causes: BTreeMap<(Reason, String), u64>,
@@ -28,7 +27,21 @@ pub struct Survey {
     logs: Vec<Log>,
 }
 
-/// The events of one file.
+/// The oldest and the newest `ts` of some events.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub oldest: i64,
+    pub newest: i64,
+}
+
+impl Span {
+    pub fn covering(one: Option<Span>, other: Option<Span>) -> Option<Span> {
+        let (Some(one), Some(other)) = (one, other) else { return one.or(other) };
+        Some(Span { oldest: one.oldest.min(other.oldest), newest: one.newest.max(other.newest) })
+    }
+}
+
+/// The events of one file. `first` and `last` are times, in the order of its lines.
 struct Log {
     origin: Arc<Origin>,
     first: i64,
@@ -45,17 +58,17 @@ impl Survey {
         Rounding::of(self.logs.iter().map(|log| (log.origin.name.as_str(), &log.precision)))
     }
 
-    pub(super) fn event(&mut self, origin: &Arc<Origin>, event: &Event, written_ts: &str) {
+    pub(super) fn add_event(&mut self, origin: &Arc<Origin>, event: &Event, written_ts: &str) {
         self.events += 1;
-        self.widen((event.ts, event.ts));
-        let precision = self.go_on(origin, event.ts, event.ts);
+        self.span = Span::covering(self.span, Some(Span { oldest: event.ts, newest: event.ts }));
+        let precision = self.note_stretch(origin, event.ts, event.ts);
         if event.play.is_some() {
             precision.note(event.ts, written_ts);
             self.plays += 1;
         }
     }
 
-    pub(super) fn reject(&mut self, source: &str, rejection: &Rejection) {
+    pub(super) fn add_rejection(&mut self, source: &str, rejection: &Rejection) {
         // What follows a colon is particular to the line.
         let cause = rejection.detail.split(": ").next().unwrap_or_default();
         *self.causes.entry((rejection.reason, cause.into())).or_default() += 1;
@@ -72,23 +85,19 @@ impl Survey {
         self.outside_window += later.outside_window;
         self.out_of_order += later.out_of_order;
         self.highest_session = self.highest_session.max(later.highest_session);
-        later.span.into_iter().for_each(|span| self.widen(span));
+        self.span = Span::covering(self.span, later.span);
         for (cause, count) in later.causes {
             *self.causes.entry(cause).or_default() += count;
         }
         self.examples.extend(later.examples);
         self.examples.truncate(MAX_EXAMPLES);
         for log in later.logs {
-            self.go_on(&log.origin, log.first, log.last).add(log.precision);
+            self.note_stretch(&log.origin, log.first, log.last).add(log.precision);
         }
     }
 
-    fn widen(&mut self, (from, to): (i64, i64)) {
-        self.span = Some(self.span.map_or((from, to), |(oldest, newest)| (oldest.min(from), newest.max(to))));
-    }
-
-    /// Notes a stretch of a file's events, which continues the last file or starts another.
-    fn go_on(&mut self, origin: &Arc<Origin>, first: i64, last: i64) -> &mut Precision {
+    /// Notes a stretch of a file's events, which continues the last file or starts another, and returns its precision.
+    fn note_stretch(&mut self, origin: &Arc<Origin>, first: i64, last: i64) -> &mut Precision {
         if !self.logs.last().is_some_and(|log| Arc::ptr_eq(&log.origin, origin)) {
             self.logs.push(Log { origin: origin.clone(), first, last: first, precision: Precision::default() });
         }

@@ -72,7 +72,9 @@ impl Metrics {
             self.rejected.with_label_values(&[reason.name()]).inc_by(*count);
         }
         let files = &input.files;
-        for (outcome, count) in [("read", files.read), ("skipped", files.skipped), ("refused", files.refused)] {
+        for (outcome, count) in
+            [("read", files.read), ("skipped", files.skipped.count), ("refused", files.refused.count)]
+        {
             self.files.with_label_values(&[outcome]).inc_by(count);
         }
     }

@@ -8,6 +8,7 @@ use sparkify_runtime::Usage;
 use sparkify_schemas::TS_RANGE;
 
 use crate::clock;
+use crate::input::InputOptions;
 
 #[derive(clap::Args)]
 #[group(id = "replay-options")]
@@ -32,6 +33,9 @@ pub struct Options {
     /// Keep reading files that grow, appear or rotate, until stopped
     #[arg(long)]
     pub follow: bool,
+
+    #[command(flatten)]
+    pub input: InputOptions,
 
     #[command(flatten)]
     pub sending: Sending,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Sending;
+use super::options::Sending;
 
 /// How far a fixed rate may fall behind and still catch up, so that no flood follows a pause.
 const MAX_ARREARS: Duration = Duration::from_secs(1);

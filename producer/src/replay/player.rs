@@ -8,15 +8,14 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sparkify_runtime::{KafkaOptions, Shutdown, Stdout, printable};
 
-use super::Sending;
 use super::metrics::{self, METRICS};
+use super::options::Sending;
 use super::outlet::{Kafka, Outlet};
 use super::pace::Pace;
 use super::shift::{Retime, Shift, rewrite};
 use super::summary::Summary;
-use crate::SOME_REJECTED;
 use crate::clock::iso;
-use crate::load::{Entry, Load, Rank};
+use crate::load::{Entry, Load, Rank, SOME_REJECTED};
 
 /// A pause is cut into steps, between which signals and Kafka's answers are seen.
 const PAUSE_STEPS: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(50);
@@ -27,6 +26,7 @@ pub struct Player {
     pace: Pace,
     retime: Option<Retime>,
     summary: Summary,
+    started: Instant,
     progress: ProgressBar,
     /// Whether any input has been admitted, after which there is something to report.
     has_begun: bool,
@@ -54,7 +54,8 @@ impl Player {
             outlet,
             pace: Pace::new(options),
             retime: options.retime.then(|| Retime::new(options.speed)),
-            summary: Summary::new(),
+            summary: Summary::default(),
+            started: Instant::now(),
             progress: progress.with_style(style).with_finish(ProgressFinish::AndClear),
             has_begun: false,
             reached: Rank::SONG,
@@ -129,6 +130,12 @@ impl Player {
         self.outlet.tend()
     }
 
+    /// Counts a followed file that could not be read before the end, which changes the exit status.
+    pub fn give_up_on(&mut self, name: &str) {
+        tracing::error!("gave up on {}, which could not be read", printable(name));
+        self.summary.files.refused.push(name.into());
+    }
+
     pub fn should_stop(&self) -> bool {
         self.shutdown.is_requested() || self.outlet.has_lost_its_reader()
     }
@@ -197,7 +204,7 @@ impl Player {
     }
 
     fn report(&self) -> io::Result<()> {
-        let summary = self.summary.describe(&self.outlet);
+        let summary = self.summary.describe(&self.outlet, self.started.elapsed());
         match self.outlet {
             Outlet::Kafka(_) => Stdout.write_all(summary.as_bytes())?,
             // Standard output has the records.

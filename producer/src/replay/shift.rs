@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use sparkify_schemas::{Field, Record, TS_RANGE};
 
-use crate::load::Survey;
+use crate::load::{Span, Survey};
 
 /// From the last event of a pass to the first of the next, in milliseconds.
 const GAP: i64 = 1000;
@@ -22,7 +22,7 @@ impl Shift {
     pub const NONE: Shift = Shift { time: 0, session: 0 };
 
     pub fn of_pass(pass: u64, input: &Survey) -> Result<Shift> {
-        let (oldest, newest) = input.span.unwrap_or_default();
+        let Span { oldest, newest } = input.span.unwrap_or_default();
         let times = |step: i128| i64::try_from(step * i128::from(pass)).context("--loop has run out of session ids");
         Ok(Shift {
             time: times((newest - oldest + GAP).into())?,

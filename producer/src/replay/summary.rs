@@ -1,83 +1,99 @@
 //! The few lines that end a replay.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use sparkify_runtime::grouped;
 
 use super::metrics::METRICS;
 use super::outlet::Outlet;
 use crate::clock::iso;
-use crate::load::Load;
+use crate::load::{Files, Load, Span};
 use crate::rounding::Rounding;
 
+const NO_SONGS_HINT: &str = "This namespace has no songs yet, so no play has a song_id. Replay the song files too, \
+    at any time: producer --replay data/song_data, or wherever yours are.";
+
+#[derive(Default)]
 pub struct Summary {
     pub rounding: Rounding,
-    started: Instant,
-    files: u64,
-    skipped: u64,
-    refused: u64,
+    pub files: Files,
     plays: u64,
     rejected: u64,
     outside_window: u64,
-    span: Option<(i64, i64)>,
+    span: Option<Span>,
 }
 
 impl Summary {
-    pub fn new() -> Summary {
-        let (rounding, files, skipped, refused, plays, rejected, outside_window, span) = Default::default();
-        Summary { rounding, started: Instant::now(), files, skipped, refused, plays, rejected, outside_window, span }
-    }
-
     pub fn add(&mut self, Load { files, survey, .. }: &Load) {
-        self.files += files.read;
-        self.skipped += files.skipped;
-        self.refused += files.refused;
+        self.files.add(files);
         self.plays += survey.plays;
         self.rejected += survey.rejected();
         self.outside_window += survey.outside_window;
-        self.span = [self.span, survey.span].into_iter().flatten().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        self.span = Span::covering(self.span, survey.span);
     }
 
     pub fn is_clean(&self) -> bool {
-        self.rejected + self.refused == 0
+        self.rejected + self.files.refused.count == 0
     }
 
-    /// For Kafka, only acknowledged records are counted as sent.
-    pub fn describe(&self, outlet: &Outlet) -> String {
-        let mut lines = vec![match outlet {
-            Outlet::Print { events, songs, .. } => {
-                format!("Would send {} and {}.", counted(*events, "event"), counted(*songs, "song"))
-            }
-            Outlet::Kafka(kafka) => format!(
-                "Sent {} and {} to namespace {} in {:.2} s.",
-                counted(METRICS.events.get(), "event"),
-                counted(METRICS.songs.get(), "song"),
-                kafka.settings().namespace,
-                self.started.elapsed().as_secs_f64(),
-            ),
-        }];
-        let mut add = |count: u64, line: String| lines.extend((count > 0).then_some(line));
-        let plays = counted(self.plays, "play");
-        let span = self.span.map(|(from, to)| format!(", with {plays} from {} to {}", iso(from), iso(to)));
-        add(self.files, format!("Read {}{}.", counted(self.files, "file"), span.unwrap_or_default()));
-        add(self.skipped, format!("Skipped {} as empty or litter.", counted(self.skipped, "file")));
-        add(self.refused, format!("Refused {}; the log says why.", counted(self.refused, "file")));
-        add(self.outside_window, format!("Left out {} by --from and --to.", counted(self.outside_window, "event")));
-        let rejected = format!("Rejected {}", counted(self.rejected, "line"));
-        match outlet {
-            Outlet::Print { .. } => add(self.rejected, format!("{rejected}; `producer inspect` counts them by cause.")),
-            Outlet::Kafka(kafka) => {
-                let (letters, topic) = (METRICS.dead_letters.get(), kafka.settings().namespace.dead_letters());
-                add(self.rejected, format!("{rejected}, and sent {} to {topic}.", counted(letters, "dead letter")));
-                if !kafka.had_songs && METRICS.songs.get() == 0 {
-                    let hint = "This namespace has no songs yet, so no play has a song_id. Replay the song files too, \
-                                at any time: producer --replay data/song_data, or wherever yours are.";
-                    add(self.plays, hint.into());
-                }
-            }
+    pub fn describe(&self, outlet: &Outlet, elapsed: Duration) -> String {
+        let Files { read, skipped, refused } = &self.files;
+        let mut lines = vec![describe_sent(outlet, elapsed)];
+        if *read > 0 {
+            let plays = counted(self.plays, "play");
+            let span =
+                self.span.map(|span| format!(", with {plays} from {} to {}", iso(span.oldest), iso(span.newest)));
+            lines.push(format!("Read {}{}.", counted(*read, "file"), span.unwrap_or_default()));
+        }
+        if skipped.count > 0 {
+            lines.push(format!(
+                "Skipped {} as empty, hidden or litter:{}",
+                counted(skipped.count, "file"),
+                skipped.listed()
+            ));
+        }
+        if refused.count > 0 {
+            lines.push(format!("Refused {}; the log says why.", counted(refused.count, "file")));
+        }
+        if self.outside_window > 0 {
+            lines.push(format!("Left out {} by --from and --to.", counted(self.outside_window, "event")));
+        }
+        if self.rejected > 0 {
+            lines.push(describe_rejected(outlet, self.rejected));
+        }
+        let lacks_songs = matches!(outlet, Outlet::Kafka(kafka) if !kafka.had_songs && METRICS.songs.get() == 0);
+        if lacks_songs && self.plays > 0 {
+            lines.push(NO_SONGS_HINT.into());
         }
         lines.extend(self.rounding.loss());
         lines.join("\n") + "\n"
+    }
+}
+
+/// For Kafka, only acknowledged records are counted as sent.
+fn describe_sent(outlet: &Outlet, elapsed: Duration) -> String {
+    match outlet {
+        Outlet::Print { events, songs, .. } => {
+            format!("Would send {} and {}.", counted(*events, "event"), counted(*songs, "song"))
+        }
+        Outlet::Kafka(kafka) => format!(
+            "Sent {} and {} to namespace {} in {:.2} s.",
+            counted(METRICS.events.get(), "event"),
+            counted(METRICS.songs.get(), "song"),
+            kafka.settings().namespace,
+            elapsed.as_secs_f64(),
+        ),
+    }
+}
+
+fn describe_rejected(outlet: &Outlet, lines: u64) -> String {
+    let lines = counted(lines, "line");
+    match outlet {
+        Outlet::Print { .. } => format!("Rejected {lines}; `producer inspect` counts them by cause."),
+        Outlet::Kafka(kafka) => {
+            let letters = counted(METRICS.dead_letters.get(), "dead letter");
+            format!("Rejected {lines}, and sent {letters} to {}.", kafka.settings().namespace.dead_letters())
+        }
     }
 }
 

@@ -79,6 +79,21 @@ fn lines_cut_at_random_places_never_take_a_neighbour_with_them() {
     assert_eq!(times(&parsed(&finished.stdout)), times(&whole));
 }
 
+/// In quadratic time each of these would outlast the deadline for a program to exit.
+#[test]
+fn damage_that_repeats_is_rejected_in_linear_time() {
+    let visit = r#"{"ts":1541030400001,"page":"Home"}"#;
+    let damaged = format!(r#"{{"a":"{}""#, "x".repeat(40));
+    for content in [
+        format!("ts,page\n1541030400001,Home\n{}", "a\",\"b\n".repeat(100_000)),
+        format!("ts\tpage\n1541030400001\tHome\n{}", "a\\\n".repeat(100_000)),
+        format!("{visit}\n{}", damaged.repeat(100_000)),
+    ] {
+        let finished = dry_run(content).expect_status(3).expect_stderr("Rejected 100,000 lines");
+        assert_eq!(times(&parsed(&finished.stdout)), [1_541_030_400_001]);
+    }
+}
+
 #[test]
 fn a_file_with_no_records_is_refused_with_what_was_found() {
     let csv = table(&[play(1, 1, 1)]);

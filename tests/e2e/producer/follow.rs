@@ -88,3 +88,31 @@ fn a_stray_file_is_reported_and_following_goes_on() {
     running.signal(rustix::process::Signal::Term);
     assert_printed(&running.finish().expect_status(3), &events);
 }
+
+/// Permissions would not stop a test that runs as root, so the producer is left no room to open a file.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_cannot_be_opened_is_tried_again_and_counts_as_refused_if_it_never_can() {
+    use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+
+    let (folder, events) = (Folder::new(), events());
+    let replace = |events: &[Value]| {
+        folder.write("next.json", lines(events));
+        fs::rename(folder.path("next.json"), folder.path("now.json")).unwrap();
+    };
+    for (recovers, status, sent) in [(true, 0, 8), (false, 3, 1)] {
+        replace(&events[..1]);
+        let mut running = folder.dry_run(&["now.json", "--follow"]).spawn();
+        wait_for(&running, 1);
+        let (pid, usual) = (running.pid(), || getrlimit(Resource::Nofile));
+        prlimit(Some(pid), Resource::Nofile, Rlimit { current: Some(3), ..usual() }).unwrap();
+        replace(&events[1..]);
+        running.wait_for_log("waiting for now.json");
+        if recovers {
+            prlimit(Some(pid), Resource::Nofile, usual()).unwrap();
+            wait_for(&running, 8);
+        }
+        running.signal(rustix::process::Signal::Term);
+        assert_printed(&running.finish().expect_status(status), &events[..sent]);
+    }
+}

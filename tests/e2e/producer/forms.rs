@@ -105,30 +105,14 @@ fn iso_times_are_ordered_among_epoch_times() {
 }
 
 #[test]
-fn stray_and_late_quotes_neither_swallow_rows_nor_change_titles() {
-    let file = |separator: &str, titles: &[&str]| {
-        let row = |(item, title)| format!("1541030400123,1,2,{item},{title},1.5\n").replace(',', separator);
-        let header = "ts,userId,sessionId,itemInSession,song,length\n".replace(',', separator);
-        header + &titles.iter().enumerate().map(row).collect::<String>()
-    };
-    let titles = |content: String, status| -> Vec<Value> {
-        parsed(&dry_run(content).expect_status(status).stdout).iter().map(|event| event["song"].clone()).collect()
-    };
-    assert_eq!(titles(file("\t", &[r#""Heroes"#, "Undo", r#"Blue 12""#]), 3), ["Undo", r#"Blue 12""#]);
-    assert_eq!(titles(file("\t", &[r#""A" and "B""#]), 0), [r#""A" and "B""#]);
-    let late = [vec!["Undo"; 80_000], vec![r#""Cure (12\" Mix)""#]].concat();
-    assert_eq!(titles(file(",", &late), 0)[80_000], r#"Cure (12" Mix)"#);
-}
-
-#[test]
-fn dates_without_milliseconds_clash_with_exact_times_and_a_folder_named_like_a_licence_is_read() {
+fn dates_without_milliseconds_clash_with_exact_times() {
     let exact: Vec<_> = (0..30).map(|item| play(1, 1, item)).collect();
     let to_seconds = |event: &Value| {
         let time = jiff::Timestamp::from_second(event["ts"].as_i64().unwrap() / 1000).unwrap();
         with(event.clone(), json!({"ts": time.to_string()}))
     };
     let folder = Folder::new();
-    folder.write("logs/licensed/a.json", lines(&exact));
+    folder.write("logs/a.json", lines(&exact));
     folder.write("logs/b.csv", table(&exact.iter().map(to_seconds).collect::<Vec<_>>()));
     folder.producer(&["--replay", "logs", "--dry-run"]).finish().expect_status(1).expect_stderr("count twice");
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod closed_pipe;
+mod dialects;
 mod follow;
 mod forms;
 mod generate;
@@ -12,6 +13,7 @@ mod public_forms;
 mod rounded;
 mod s3;
 mod sending;
+mod shapes;
 
 use std::fs;
 use std::io::Write;

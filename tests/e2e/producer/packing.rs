@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::symlink;
 
-use sparkify_tests::records::lines;
+use sparkify_tests::records::{lines, play};
 
 use super::{Folder, assert_printed, dry_run, gzip, plays, table, zip, zstd};
 
@@ -53,13 +53,36 @@ fn archives_past_the_limits_are_refused() {
 }
 
 #[test]
-fn litter_is_skipped_and_counted() {
+fn litter_is_skipped_and_named() {
     let (folder, events) = (Folder::new(), plays());
     folder.write("logs/a.json", lines(&events)).write("logs/.ipynb_checkpoints/a-checkpoint.json", lines(&events));
     folder.write("logs/.DS_Store", b"\0\0\0\x01Bud1").write("logs/README.txt", "Our logs").write("logs/_SUCCESS", "");
     folder.write("logs/empty.json", "\n").write("logs/quiet-day.csv", "ts,page\n").write("logs/none.json", "[]");
-    assert_printed(&folder.dry_run(&["logs"]).succeed().expect_stderr("Skipped 7 files"), &events);
+    let sample = lines(&[play(9, 9, 9)]);
+    folder.write("logs/NOTES.md", format!("# Logs\n\nA line looks like this:\n{sample}")).write("logs/a.json~", sample);
+    let finished = folder.dry_run(&["logs"]).succeed().expect_stderr("Skipped 9 files");
+    for name in [".ipynb_checkpoints", "README.txt", "NOTES.md", "a.json~", "quiet-day.csv"] {
+        assert!(finished.stderr.contains(&format!("\n  logs/{name}\n")), "{name}: {}", finished.stderr);
+    }
+    assert_printed(&finished, &events);
     folder.dry_run(&["logs/empty.json"]).finish().expect_status(1).expect_stderr("found no events or songs");
+}
+
+#[test]
+fn nothing_that_holds_records_is_litter_for_its_name() {
+    let events = plays();
+    for name in ["license-plays.json", "license-eu/part-0", "readme-events.log", "README", "plays.md", "only.json~"] {
+        let (folder, path) = (Folder::new(), format!("logs/{name}"));
+        folder.write(&path, lines(&events));
+        for given in ["logs", "logs/*", &path] {
+            assert_printed(&folder.dry_run(&[given]).succeed(), &events);
+        }
+    }
+    assert_printed(&dry_run(zip(&[("license-eu/plays", table(&events).as_bytes())])).expect_status(0), &events);
+
+    let folder = Folder::new();
+    folder.write("logs/a.json", lines(&events)).write("logs/license-plays.parquet", "PAR1");
+    folder.dry_run(&["logs"]).finish().expect_status(1).expect_stderr("license-plays.parquet: found Parquet");
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::Receiver;
 
 use object_store::ObjectStoreExt;
 use object_store::aws::AmazonS3Builder;
@@ -55,33 +58,70 @@ fn objects_folders_prefixes_and_globs_are_read() {
     assert_printed(&following.stop(), &events);
 }
 
+/// A loopback server that stands in for the bucket `public`, whose one object is `log.json`.
+struct PublicBucket {
+    endpoint: String,
+    /// The head of each request, in lower case.
+    requests: Receiver<String>,
+    /// While this is set, downloads are answered with 503.
+    is_overloaded: Arc<AtomicBool>,
+}
+
+impl PublicBucket {
+    fn start() -> PublicBucket {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (log, requests) = std::sync::mpsc::channel();
+        let is_overloaded = Arc::new(AtomicBool::new(false));
+        let endpoint = format!("http://{}", server.local_addr().unwrap());
+        let bucket = PublicBucket { endpoint, requests, is_overloaded: is_overloaded.clone() };
+        std::thread::spawn(move || {
+            for mut connection in server.incoming().flatten() {
+                let head =
+                    BufReader::new(&connection).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let head = head.collect::<Vec<_>>().join("\n").to_lowercase();
+                let reply = reply(&head, is_overloaded.load(Relaxed));
+                if log.send(head).is_err() || connection.write_all(reply.as_bytes()).is_err() {
+                    break;
+                }
+            }
+        });
+        bucket
+    }
+}
+
+fn reply(request: &str, is_overloaded: bool) -> String {
+    let (log, is_head) = (lines(&plays()), request.starts_with("head"));
+    let range = format!("206 OK\r\nContent-Range: bytes 0-{}/{}", log.len() - 1, log.len());
+    let (status, body) = if !request.contains(" /public/log.json ") {
+        ("404 No", "")
+    } else if is_head {
+        ("200 OK", &*log)
+    } else if is_overloaded {
+        ("503 Busy", "<Error><Code>SlowDown</Code></Error>")
+    } else {
+        (&*range, &*log)
+    };
+    let headers = "Last-Modified: Thu, 01 Nov 2018 00:00:00 GMT\r\nETag: \"1\"\r\nConnection: close";
+    let sent = if is_head { "" } else { body };
+    format!("HTTP/1.1 {status}\r\n{headers}\r\nContent-Length: {}\r\n\r\n{sent}", body.len())
+}
+
+#[test]
+fn a_followed_object_is_tried_again_after_a_503() {
+    let (bucket, folder) = (PublicBucket::start(), Folder::new());
+    bucket.is_overloaded.store(true, Relaxed);
+    let follow = folder.dry_run(&["s3://public/log.json", "--follow"]);
+    let mut running = follow.env("AWS_ENDPOINT_URL", &bucket.endpoint).spawn();
+    running.wait_for_log("waiting for s3://public/log.json: S3 answered SlowDown");
+    bucket.is_overloaded.store(false, Relaxed);
+    wait_until("the object", || running.stdout().lines().count() == plays().len());
+    assert_printed(&running.stop(), &plays());
+}
+
 #[test]
 fn without_credentials_requests_go_unsigned_and_instance_metadata_is_asked_only_on_request() {
-    // One loopback server stands in for both a public bucket and the metadata service.
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", server.local_addr().unwrap());
-    let (log, requests) = std::sync::mpsc::channel();
-    std::thread::spawn(move || {
-        for mut connection in server.incoming().flatten() {
-            let head = BufReader::new(&connection).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let head = head.collect::<Vec<_>>().join("\n").to_lowercase();
-            let (body, is_ours) = (lines(&plays()), head.contains(" /public/log.json "));
-            let range = format!("206 OK\r\nContent-Range: bytes 0-{}/{}", body.len() - 1, body.len());
-            let status = if !is_ours {
-                "404 No"
-            } else if head.starts_with("head") {
-                "200 OK"
-            } else {
-                &range
-            };
-            let headers = "Last-Modified: Thu, 01 Nov 2018 00:00:00 GMT\r\nETag: \"1\"\r\nConnection: close";
-            let shown = if head.starts_with("head") { "" } else { &body };
-            let reply = format!("HTTP/1.1 {status}\r\n{headers}\r\nContent-Length: {}\r\n\r\n{shown}", body.len());
-            if log.send(head).is_err() || connection.write_all(reply.as_bytes()).is_err() {
-                break;
-            }
-        }
-    });
+    // The bucket's server also stands in for the metadata service.
+    let PublicBucket { endpoint, requests, .. } = PublicBucket::start();
     let folder = Folder::new();
     let replay = || {
         let program = folder.dry_run(&["s3://public/log.json"]);

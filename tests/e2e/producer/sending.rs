@@ -49,7 +49,7 @@ fn a_bad_line_is_one_dead_letter_however_often_it_is_replayed() {
     let pipeline = Pipeline::new();
     let long = with(play(1, 1, 1), json!({"song": "x".repeat(2_000_000)})).to_string();
     let path = pipeline.write("logs/a.json", format!("{}oops\noops\n{long}\n", lines(&plays())));
-    pipeline.write("logs/b.csv", "song_id,artist_id\nSO1,AR1\nSO2,\n");
+    pipeline.write("logs/b.csv", "song_id,artist_id,title,artist_name,duration\nSO1,AR1,,,\nSO2,,,,\n");
     pipeline.producer(&["--replay", "logs"]).finish().expect_status(3);
     let letters = pipeline.kafka().read(&pipeline.name("dead-letters"));
     let of = |source: &str| letters.iter().find(|letter| letter.headers["source"] == source).expect(source);
@@ -58,7 +58,7 @@ fn a_bad_line_is_one_dead_letter_however_often_it_is_replayed() {
         (letter.headers["kind"].as_str(), letter.headers["reason"].as_str(), letter.value.as_deref().unwrap())
     };
     assert_eq!(described("logs/a.json:7"), ("event", "malformed", &b"oops"[..]));
-    assert_eq!(described("logs/b.csv:3"), ("song", "missing_field", &b"SO2,"[..]));
+    assert_eq!(described("logs/b.csv:3"), ("song", "missing_field", &b"SO2,,,,"[..]));
     assert!(described("logs/a.json:9") == ("event", "too_large", &long.as_bytes()[..990_000]));
     assert_eq!(of("logs/a.json:9").headers["size"], long.len().to_string());
     assert_eq!(pipeline.kafka().read(&pipeline.name("events")).len(), plays().len());
