@@ -15,7 +15,7 @@ pub const ROUNDED: &str = "spreadsheet-rounded times (like 1.54111E+12, or dates
 const STEP: i64 = 10_000_000;
 /// Three digits, as a narrow column or the Scientific format gives.
 const WIDE_STEP: i64 = 10_000_000_000;
-/// An exact time falls on a step now and then, and R then writes it with an exponent. This many plays do not.
+/// An exact time can fall on a step by chance, and R then writes it with an exponent. This many on one step is no chance.
 const BEYOND_CHANCE: u64 = 3;
 
 /// This many plays, all written as dates or with exponents and all on whole seconds, have lost their milliseconds.
@@ -24,7 +24,9 @@ const MANY: u64 = 20;
 /// The times of one file's plays.
 #[derive(Default)]
 pub struct Precision {
+    /// The days with a play that is on no step.
     exact_days: BTreeSet<i64>,
+    /// The plays at each time that is a multiple of [`STEP`].
     on_step: BTreeMap<i64, Plays>,
     plays: u64,
     on_whole_seconds: u64,
@@ -39,7 +41,10 @@ struct Plays {
 impl Precision {
     pub fn note(&mut self, ts: i64, written: &str) {
         self.plays += 1;
-        self.on_whole_seconds += u64::from(ts % 1000 == 0 && written.contains(['e', 'E', ':']));
+        let is_date_or_exponent = || written.contains([':', 'e', 'E']);
+        if ts % 1000 == 0 && is_date_or_exponent() {
+            self.on_whole_seconds += 1;
+        }
         if ts % STEP != 0 {
             self.exact_days.insert(ts / DAY);
             return;
@@ -61,7 +66,7 @@ impl Precision {
     }
 
     /// Each rounded time, with its number of plays.
-    fn rounded(&self) -> Vec<(i64, u64)> {
+    fn rounded(&self) -> BTreeMap<i64, u64> {
         let plays: u64 = self.on_step.values().map(|plays| plays.all).sum();
         let has_exponents = self.on_step.values().any(|plays| plays.with_exponent > 0);
         // Saved once more, say by pandas, rounded times lose their exponents but still crowd on the steps.
@@ -73,12 +78,19 @@ impl Precision {
 }
 
 /// The days that rounded times stand for.
-fn days_of(times: &[(i64, u64)]) -> BTreeSet<i64> {
-    let step = if times.iter().all(|(ts, _)| ts % WIDE_STEP == 0) { WIDE_STEP } else { STEP };
-    let spans = times.iter().map(|(ts, _)| (ts - step / 2) / DAY..=(ts + step / 2 - 1) / DAY);
-    // A time that was rounded across midnight is of the day that the file otherwise covers.
-    let sure: BTreeSet<_> = spans.clone().filter(|days| days.start() == days.end()).flatten().collect();
-    spans.filter(|days| !days.clone().any(|day| sure.contains(&day))).flatten().chain(sure.clone()).collect()
+fn days_of(times: &BTreeMap<i64, u64>) -> BTreeSet<i64> {
+    let step = if times.keys().all(|ts| ts % WIDE_STEP == 0) { WIDE_STEP } else { STEP };
+    let possible_days: Vec<_> = times.keys().map(|ts| (ts - step / 2) / DAY..=(ts + step / 2 - 1) / DAY).collect();
+    let sure_days: BTreeSet<_> =
+        possible_days.iter().filter(|days| days.start() == days.end()).map(|days| *days.start()).collect();
+    let mut days = sure_days.clone();
+    for possible in possible_days {
+        // A time that may lie on either side of midnight is taken to be of the day that the file otherwise covers.
+        if sure_days.range(possible.clone()).next().is_none() {
+            days.extend(possible);
+        }
+    }
+    days
 }
 
 /// Which days of an input have exact plays and which have rounded ones, each with the name of a file that shows it.
@@ -104,8 +116,8 @@ impl Rounding {
                     known.entry(day).or_insert_with(|| name.into());
                 }
             }
-            all.rounded_plays += times.iter().map(|(_, plays)| plays).sum::<u64>();
-            all.rounded_times.extend(times.iter().map(|(ts, _)| ts));
+            all.rounded_plays += times.values().sum::<u64>();
+            all.rounded_times.extend(times.keys());
         }
         all
     }

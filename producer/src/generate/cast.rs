@@ -76,9 +76,9 @@ impl Cast {
         Song {
             num_songs: 1,
             artist_id: self.id("AR", self.artist_of(number)),
-            artist_latitude: place.map(|place| place.1),
-            artist_longitude: place.map(|place| place.2),
-            artist_location: place.map_or("", |place| place.0),
+            artist_latitude: place.map(|&(_, latitude, _)| latitude),
+            artist_longitude: place.map(|&(_, _, longitude)| longitude),
+            artist_location: place.map_or("", |&(name, _, _)| name),
             artist_name: artist,
             song_id: self.id("SO", number),
             title,
@@ -115,7 +115,9 @@ fn pick<T: Copy>(choices: &[T], rng: &mut Pcg64Mcg) -> T {
     *choices.choose(rng).expect("no list is empty")
 }
 
-/// A name that no other number has. The lists' lengths have no common factor, so every mix comes once a round.
+/// A name that no other number has: one word from each list, and a count once every mix of words has been used.
+///
+/// The lists' lengths have no common factor, so no mix comes twice before all have come.
 fn name(number: u64, parts: &[&[&str]], before_round: &str) -> String {
     let words: Vec<_> = parts.iter().map(|words| words[(number % words.len() as u64) as usize]).collect();
     match number / parts.iter().map(|words| words.len() as u64).product::<u64>() {

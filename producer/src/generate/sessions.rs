@@ -8,7 +8,7 @@ use rand_pcg::Pcg64Mcg;
 use serde::Serialize;
 
 use super::cast::Cast;
-use super::{Options, Shape};
+use super::options::{Options, Shape};
 use crate::clock::{DAY, HOUR};
 
 /// How many sessions start in each hour of the day, in UTC, relative to the others.
@@ -111,7 +111,7 @@ impl<'a> Sessions<'a> {
         self.next_start = self.cast.start + self.offset_at(progress);
     }
 
-    /// The time since the start by which this share of the events belongs to sessions that have begun.
+    /// When the next session starts, counted from the log's start, once this share of the events has been planned.
     fn offset_at(&self, progress: f64) -> i64 {
         if self.options.shape == Shape::Live {
             return (progress * LIVE_STARTS_WITHIN) as i64;
@@ -119,9 +119,9 @@ impl<'a> Sessions<'a> {
         let days = progress * f64::from(self.options.days);
         let mut left = days.fract() * f64::from(RHYTHM.iter().sum::<u32>());
         let mut hours = 0.0;
-        for weight in
-            RHYTHM.iter().cycle().skip((self.cast.start % DAY / HOUR) as usize).take(24).copied().map(f64::from)
-        {
+        let first_hour = (self.cast.start % DAY / HOUR) as usize;
+        for hour in first_hour..first_hour + 24 {
+            let weight = f64::from(RHYTHM[hour % 24]);
             hours += (left / weight).clamp(0.0, 1.0);
             left -= weight;
         }
@@ -135,10 +135,14 @@ impl<'a> Sessions<'a> {
     fn page(&mut self, session: &mut Session, is_paid: bool) -> &'static str {
         let (roll, is_last) = (self.rng.random_range(0..1000), session.item + 1 == session.length);
         if let Some(step) = session.step.take() {
-            // Another session of the same user may have got there first.
-            self.has_switched[session.user as usize] ^= is_paid == (step == Step::SubmitDowngrade);
-            return if step == Step::SubmitUpgrade { "Submit Upgrade" } else { "Submit Downgrade" };
+            // Another session of the same user may have changed the level already.
+            let wants_paid = step == Step::SubmitUpgrade;
+            if is_paid != wants_paid {
+                self.has_switched[session.user as usize] ^= true;
+            }
+            return if wants_paid { "Submit Upgrade" } else { "Submit Downgrade" };
         }
+        // The ranges are chances in a thousand.
         match roll {
             0..600 if session.user == 0 => "Home",
             600..880 if session.user == 0 => "Login",
@@ -183,7 +187,7 @@ impl Iterator for Sessions<'_> {
 
     fn next(&mut self) -> Option<Line> {
         while self.planned < self.options.events
-            && self.under_way.peek().is_none_or(|next| self.next_start <= next.0.ts)
+            && self.under_way.peek().is_none_or(|Reverse(next)| self.next_start <= next.ts)
         {
             self.start_session();
         }
@@ -194,8 +198,8 @@ impl Iterator for Sessions<'_> {
         let page = self.page(&mut session, is_paid);
         let track = (page == "NextSong").then(|| self.cast.track(self.song_number()));
         let is_redirect = matches!(page, "Login" | "Logout" | "Submit Upgrade" | "Submit Downgrade");
-        let (song, artist, length) =
-            track.map_or((None, None, None), |track| (Some(track.title), Some(track.artist), Some(track.duration)));
+        let length = track.as_ref().map(|track| track.duration);
+        let (song, artist) = track.map(|track| (track.title, track.artist)).unzip();
         let line = Line {
             artist,
             auth: if listener.is_some() { "Logged In" } else { "Logged Out" },
@@ -221,7 +225,10 @@ impl Iterator for Sessions<'_> {
             user_id: listener.map(|_| session.user.to_string()).unwrap_or_default(),
         };
         session.item += 1;
-        session.ts += length.map_or_else(|| self.rng.random_range(1000..40_000), |seconds| (seconds * 1000.0) as i64);
+        session.ts += match length {
+            Some(seconds) => (seconds * 1000.0) as i64,
+            None => self.rng.random_range(1000..40_000),
+        };
         if session.item < session.length {
             self.under_way.push(Reverse(session));
         }

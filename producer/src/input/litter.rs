@@ -38,7 +38,20 @@ pub fn is_copy(name: &str) -> bool {
 
 /// Whether a path within a folder, archive or bucket is hidden or a copy, or lies under something that is.
 pub fn is_hidden(path: &str) -> bool {
-    names(path).any(|name| is_copy(name) || (name.starts_with('.') && name != "." && name != ".."))
+    hidden_part(path).is_some()
+}
+
+/// The start of `path`, up to and with its first name that is hidden or a copy.
+pub fn hidden_part(path: &str) -> Option<&str> {
+    let mut start = 0;
+    for name in names(path) {
+        let end = start + name.len();
+        if is_copy(name) || (name.starts_with('.') && name != "." && name != "..") {
+            return Some(&path[..end]);
+        }
+        start = end + 1;
+    }
+    None
 }
 
 /// Whether the file at `path` is litter, unless it turns out to hold records.

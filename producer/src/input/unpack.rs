@@ -7,9 +7,10 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
+use hashbrown::HashSet;
 use zip::ZipArchive;
 
-use super::litter::{is_hidden, may_be_litter};
+use super::litter::{hidden_part, may_be_litter};
 use super::retry::is_system_error;
 use super::table::TableSettings;
 use super::text::Text;
@@ -52,7 +53,7 @@ pub fn file(name: &str, file: &File, tables: TableSettings, intake: &mut Intake)
     let growth = Growth::default();
     let mut packed = Metered { reader: file, on_read: |bytes| growth.add_packed(bytes) };
     let head = head(&mut packed)?;
-    let mut unpacker = Unpacker { outer_name: name, growth: &growth, tables, intake };
+    let mut unpacker = Unpacker { outer_name: name, growth: &growth, tables, intake, skipped: HashSet::new() };
     // A zip is read from its end. Any that is not a file on disk is first copied to one.
     if Packing::of(&head) == Packing::Zip && packed.rewind().is_ok() {
         return unpacker.zip(name, packed, 1);
@@ -63,7 +64,7 @@ pub fn file(name: &str, file: &File, tables: TableSettings, intake: &mut Intake)
 pub fn stream(name: &str, reader: &mut dyn Read, tables: TableSettings, intake: &mut Intake) -> Result<()> {
     let growth = Growth::default();
     let mut packed = Metered { reader, on_read: |bytes| growth.add_packed(bytes) };
-    Unpacker { outer_name: name, growth: &growth, tables, intake }.open(name, &mut packed, 0)
+    Unpacker { outer_name: name, growth: &growth, tables, intake, skipped: HashSet::new() }.open(name, &mut packed, 0)
 }
 
 pub fn head(reader: impl Read) -> io::Result<Vec<u8>> {
@@ -77,6 +78,7 @@ struct Unpacker<'a> {
     growth: &'a Growth,
     tables: TableSettings,
     intake: &'a mut Intake,
+    skipped: HashSet<String>,
 }
 
 impl Unpacker<'_> {
@@ -143,8 +145,12 @@ impl Unpacker<'_> {
     /// Refuses a bad member by itself, and fails only if the rest of the archive should not be read.
     fn member(&mut self, archive: &str, path: &str, reader: &mut dyn Read, layers: usize) -> Result<()> {
         let name = format!("{archive}/{path}");
-        if is_hidden(path) {
-            self.intake.skip(&name);
+        if let Some(hidden) = hidden_part(path) {
+            // As on disk, a hidden folder is named once rather than each file in it.
+            let hidden = format!("{archive}/{hidden}");
+            if self.skipped.insert(hidden.clone()) {
+                self.intake.skip(&hidden);
+            }
         } else if let Err(cause) = self.open(&name, reader, layers) {
             if self.growth.is_past_limit() || self.intake.is_stopped() || is_system_error(&cause) {
                 return Err(cause);

@@ -3,17 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
+use std::ops::RangeInclusive;
 
+use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 use sparkify_runtime::{grouped, printable};
 use sparkify_schemas::Field;
 
-use super::profile::{Columns, Profile};
+use super::profile::{FieldTallies, Profile};
 use crate::clock::iso;
 use crate::load::Load;
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct Findings<'a> {
     files: u64,
     skipped_files: u64,
     first_skipped_files: &'a [String],
@@ -52,14 +54,14 @@ struct Values {
     distinct: u64,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Findings<'a> {
     pub fn new(Load { files, survey, .. }: &'a Load, profile: &'a Profile) -> Self {
         let distinct_plays = survey.plays - profile.repeated_plays;
         let mut event_fields = values(&profile.event_fields, survey.events, Field::Artist..=Field::UserId);
         event_fields.entry(Field::Ts.name()).and_modify(|times| times.distinct = profile.distinct_times);
         let causes =
             survey.causes.iter().map(|((reason, cause), &lines)| Cause { reason: reason.name(), cause, lines });
-        Report {
+        Findings {
             files: files.read,
             skipped_files: files.skipped.count,
             first_skipped_files: &files.skipped.first,
@@ -88,58 +90,96 @@ impl<'a> Report<'a> {
 }
 
 /// The `usual` fields, even where all are missing, and any other that occurs.
-fn values(columns: &Columns, records: u64, usual: std::ops::RangeInclusive<Field>) -> BTreeMap<&'static str, Values> {
-    let shown = Field::ALL.iter().zip(&columns.0).filter(|(field, column)| column.present > 0 || usual.contains(field));
-    let values = shown.map(|(&field, column)| {
-        (field.name(), Values { missing: records - column.present, distinct: columns.distinct(field) })
-    });
-    values.filter(|_| records > 0).collect()
+fn values(tallies: &FieldTallies, records: u64, usual: RangeInclusive<Field>) -> BTreeMap<&'static str, Values> {
+    let mut shown = BTreeMap::new();
+    for &field in Field::ALL {
+        let present = tallies.present(field);
+        if present > 0 || (records > 0 && usual.contains(&field)) {
+            shown.insert(field.name(), Values { missing: records - present, distinct: tallies.distinct(field) });
+        }
+    }
+    shown
 }
 
-impl Display for Report<'_> {
+impl Display for Findings<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let mut row = |label: &str, count: u64, note: &str| {
-            writeln!(out, "{}", format!("{label:<20}{:>13}  {note}", grouped(count)).trim_end())
-        };
-        let span = self.first_event.as_ref().zip(self.last_event.as_ref());
-        let share = match self.match_share {
-            Some(_) if self.songs == 0 => "name the song files too".into(),
-            share => share.map(|share| format!("{:.2}% of distinct plays", 100.0 * share)).unwrap_or_default(),
-        };
-        row("Files", self.files, &format!("and {} skipped, {} refused", self.skipped_files, self.refused_files))?;
-        row("Events", self.events, &span.map(|(first, last)| format!("{first} to {last}")).unwrap_or_default())?;
-        row("Plays", self.plays, &format!("{} distinct", grouped(self.distinct_plays)))?;
-        row("Songs", self.songs, "")?;
-        row("Users", self.users, "")?;
-        row("Sessions", self.sessions, "")?;
-        row("Duplicate events", self.duplicate_events, "")?;
-        row("Out of order", self.out_of_order_events, "older than the event before, in the same file")?;
-        row("Rounded times", self.plays_with_rounded_times, "plays with a time like 1.54111E+12")?;
-        row("Plays with a song", self.matched_plays, &share)?;
-        row("Rejected lines", self.rejected_lines, "")?;
-        for Cause { reason, cause, lines } in &self.rejected_by_cause {
-            row(&format!("  {reason}"), *lines, &printable(cause))?;
-        }
-        if !self.first_rejections.is_empty() {
-            writeln!(out, "\nFirst rejected lines")?;
-            self.first_rejections.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
+        writeln!(out, "{}", self.totals())?;
+        for (title, lines) in
+            [("First skipped files", self.first_skipped_files), ("First rejected lines", self.first_rejections)]
+        {
+            if !lines.is_empty() {
+                writeln!(out, "\n{title}")?;
+            }
+            for line in lines {
+                writeln!(out, "  {}", printable(line))?;
+            }
         }
         if !self.pages.is_empty() {
-            writeln!(out, "\n{:<20}{:>13}", "Page", "Events")?;
             let mut pages: Vec<_> = self.pages.iter().collect();
             pages.sort_by_key(|(_, count)| Reverse(**count));
-            pages
-                .iter()
-                .try_for_each(|(page, count)| writeln!(out, "{:<20}{:>13}", printable(page), grouped(**count)))?;
+            let rows = pages.into_iter().map(|(page, &count)| vec![printable(page).into(), grouped(count)]);
+            writeln!(out, "\n{}", counts_table(&["Page", "Events"], rows))?;
         }
         for (title, fields) in [("Event field", &self.event_fields), ("Song field", &self.song_fields)] {
             if !fields.is_empty() {
-                writeln!(out, "\n{title:<20}{:>13}{:>13}", "Missing", "Distinct")?;
-            }
-            for (name, Values { missing, distinct }) in fields {
-                writeln!(out, "{name:<20}{:>13}{:>13}", grouped(*missing), grouped(*distinct))?;
+                let rows = fields
+                    .iter()
+                    .map(|(&name, values)| vec![name.into(), grouped(values.missing), grouped(values.distinct)]);
+                writeln!(out, "\n{}", counts_table(&[title, "Missing", "Distinct"], rows))?;
             }
         }
         Ok(())
     }
+}
+
+impl Findings<'_> {
+    fn totals(&self) -> String {
+        let span = match (&self.first_event, &self.last_event) {
+            (Some(first), Some(last)) => format!("{first} to {last}"),
+            _ => String::new(),
+        };
+        let share = match self.match_share {
+            None => String::new(),
+            Some(_) if self.songs == 0 => "name the song files too".into(),
+            Some(share) => format!("{:.2}% of distinct plays", 100.0 * share),
+        };
+        let mut table = Table::new();
+        let mut row = |label: &str, count: u64, note: &str| {
+            table.add_row([label, &grouped(count), note]);
+        };
+        row("Files", self.files, &format!("and {} skipped, {} refused", self.skipped_files, self.refused_files));
+        row("Events", self.events, &span);
+        row("Plays", self.plays, &format!("{} distinct", grouped(self.distinct_plays)));
+        row("Songs", self.songs, "");
+        row("Users", self.users, "");
+        row("Sessions", self.sessions, "");
+        row("Duplicate events", self.duplicate_events, "");
+        row("Out of order", self.out_of_order_events, "older than the event before, in the same file");
+        row("Rounded times", self.plays_with_rounded_times, "plays with a time like 1.54111E+12");
+        row("Plays with a song", self.matched_plays, &share);
+        row("Rejected lines", self.rejected_lines, "");
+        for Cause { reason, cause, lines } in &self.rejected_by_cause {
+            row(&format!("  {reason}"), *lines, &printable(cause));
+        }
+        render(table, 1)
+    }
+}
+
+/// A table whose first column has names, and whose others have counts.
+fn counts_table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.set_header(header).add_rows(rows);
+    render(table, header.len() - 1)
+}
+
+/// Shows a table without borders. The `count_columns` that follow its first are aligned to the right.
+fn render(mut table: Table, count_columns: usize) -> String {
+    table.load_style(presets::NOTHING);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+        if (1..=count_columns).contains(&column.index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
 }

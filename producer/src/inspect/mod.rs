@@ -1,7 +1,7 @@
 //! Profiles input without sending it.
 
+mod findings;
 mod profile;
-mod report;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -11,8 +11,8 @@ use anyhow::{Result, ensure};
 use sparkify_runtime::{Shutdown, Stdout};
 use sparkify_schemas::TS_RANGE;
 
+use self::findings::Findings;
 use self::profile::Profile;
-use self::report::Report;
 use crate::input::{Finder, InputOptions};
 use crate::load::SOME_REJECTED;
 
@@ -46,15 +46,15 @@ pub fn run(options: &Options, mut finder: Finder, shutdown: &Shutdown) -> Result
     let input = options.input.read_all(&mut finder, &TS_RANGE, shutdown)?;
     input.expect_records()?;
     if input.files.read > 0 {
-        let (mut profile, mut entries) = (Profile::default(), input.runs.merge());
-        while let Some(entry) = entries.next_entry()? {
+        let (mut profile, mut records) = (Profile::default(), input.runs.merge());
+        while let Some(record) = records.next_record()? {
             ensure!(!shutdown.is_requested(), "interrupted");
-            profile.add(entry)?;
+            profile.add(record)?;
         }
-        let report = Report::new(&input, &profile);
+        let findings = Findings::new(&input, &profile);
         let text = match options.format {
-            Format::Text => report.to_string(),
-            Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+            Format::Text => findings.to_string(),
+            Format::Json => serde_json::to_string_pretty(&findings)? + "\n",
         };
         Stdout.write_all(text.as_bytes())?;
     }

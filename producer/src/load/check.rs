@@ -8,9 +8,9 @@ use sparkify_runtime::DeadLetter;
 use sparkify_schemas::{Field, Kind, Record, Rejection};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::entry::{Entry, Rank};
 use super::intake::{Chunk, Item};
 use super::origin::Origin;
+use super::outgoing::{Outgoing, Rank};
 use super::runs::Runs;
 use super::survey::Survey;
 
@@ -18,12 +18,19 @@ struct Checker<'a> {
     window: &'a Range<i64>,
     survey: Survey,
     run: Vec<u8>,
-    /// Where each entry lies in the run.
-    places: Vec<(Rank, Range<usize>)>,
+    places: Vec<Place>,
+}
+
+/// Where a record lies in the run.
+struct Place {
+    rank: Rank,
+    bytes: Range<usize>,
 }
 
 pub fn chunk(chunk: &Chunk, window: &Range<i64>, runs: &Runs) -> Result<Survey> {
-    let run = Vec::with_capacity(chunk.bytes.len() + 32 * chunk.item_count);
+    // A record in a run is its JSON and about this much more.
+    const OVERHEAD_BYTES: usize = 32;
+    let run = Vec::with_capacity(chunk.bytes.len() + OVERHEAD_BYTES * chunk.item_count);
     let mut checker = Checker { window, survey: Survey::default(), run, places: Vec::with_capacity(chunk.item_count) };
     for stretch in &chunk.stretches {
         for item in &stretch.items {
@@ -31,12 +38,12 @@ pub fn chunk(chunk: &Chunk, window: &Range<i64>, runs: &Runs) -> Result<Survey> 
         }
     }
     let Checker { survey, mut run, mut places, .. } = checker;
-    if !places.is_sorted_by_key(|(rank, _)| *rank) {
-        places.sort_by_key(|(rank, _)| *rank);
-        run = places.iter().map(|(_, place)| &run[place.clone()]).collect::<Vec<_>>().concat();
+    if !places.is_sorted_by_key(|place| place.rank) {
+        places.sort_by_key(|place| place.rank);
+        run = places.iter().map(|place| &run[place.bytes.clone()]).collect::<Vec<_>>().concat();
     }
-    if let Some((first, _)) = places.first() {
-        runs.add(chunk.number, *first, &run)?;
+    if let Some(first) = places.first() {
+        runs.add(chunk.number, first.rank, &run)?;
     }
     Ok(survey)
 }
@@ -54,11 +61,12 @@ impl Checker<'_> {
         };
         let source = format!("{}:{}", origin.name, item.line);
         self.survey.add_rejection(&source, &rejection);
+        // The same line gets the same id on every replay, so that it is listed once.
         let place = format!("{}:{}:", origin.identity(), item.line);
         let id = format!("{:032x}", xxh3_128(&[place.as_bytes(), original].concat()));
         let letter =
             DeadLetter { original_size: size as usize, ..DeadLetter::new(id, source, kind, rejection, original) };
-        self.push(Entry { rank: Rank::DEAD_LETTER, key: &Entry::label(&letter), value: &letter.bytes });
+        self.push(Outgoing { rank: Rank::DEAD_LETTER, key: &Outgoing::key_of(&letter), value: &letter.bytes });
     }
 
     /// Adds a valid record to the run. `kind` starts as the file's, and is changed to the record's own if that shows.
@@ -73,7 +81,7 @@ impl Checker<'_> {
         if *kind == Kind::Song {
             let song = record.song()?;
             self.survey.songs += 1;
-            self.push(Entry { rank: Rank::SONG, key: song.kafka_key().as_bytes(), value: json });
+            self.push(Outgoing { rank: Rank::SONG, key: song.kafka_key().as_bytes(), value: json });
             return Ok(());
         }
         let event = record.event()?;
@@ -84,13 +92,17 @@ impl Checker<'_> {
         self.survey.add_event(origin, &event, record.json(Field::Ts).unwrap_or_default());
         let session = record.integer(Field::SessionId).unwrap_or(None);
         self.survey.highest_session = self.survey.highest_session.max(session.unwrap_or(0));
-        self.push(Entry { rank: Rank(event.ts), key: event.kafka_key().unwrap_or_default().as_bytes(), value: json });
+        self.push(Outgoing {
+            rank: Rank(event.ts),
+            key: event.kafka_key().unwrap_or_default().as_bytes(),
+            value: json,
+        });
         Ok(())
     }
 
-    fn push(&mut self, entry: Entry) {
+    fn push(&mut self, record: Outgoing) {
         let start = self.run.len();
-        entry.write(&mut self.run);
-        self.places.push((entry.rank, start..self.run.len()));
+        record.write(&mut self.run);
+        self.places.push(Place { rank: record.rank, bytes: start..self.run.len() });
     }
 }

@@ -4,33 +4,35 @@
 //! merged on the way out. Ties keep the order of reading, so a later correction stays later.
 
 mod check;
-mod entry;
 mod files;
 mod folder_fields;
 mod intake;
 mod origin;
+mod outgoing;
 mod runs;
 mod survey;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
 
 use anyhow::{Result, bail};
 use sparkify_runtime::Shutdown;
 
-pub use self::entry::{Entry, Rank};
 pub use self::files::Files;
+use self::intake::Chunk;
 pub use self::intake::Intake;
 pub use self::origin::Origin;
+pub use self::outgoing::{Outgoing, Rank};
 pub use self::runs::Runs;
 pub use self::survey::{Span, Survey};
 
 /// The exit status when the work is finished, but some input was rejected.
 pub const SOME_REJECTED: u8 = 3;
 
-/// One reader cannot keep more busy, and each holds two chunks.
+/// The one reading thread cannot keep more workers busy, and each worker costs the memory of two chunks.
 const MAX_WORKERS: usize = 4;
 
 pub struct Load {
@@ -43,37 +45,48 @@ pub struct Load {
 pub fn load(window: &Range<i64>, shutdown: &Shutdown, read: impl FnOnce(&mut Intake) -> Result<()>) -> Result<Load> {
     let runs = Runs::default();
     let (sender, chunks) = sync_channel(1);
-    let (chunks, stop) = (Mutex::new(chunks), Shutdown::default());
-    let work = || {
-        let mut surveys = Ok(Vec::new());
-        let next = || chunks.lock().expect("no holder panics").recv();
-        // After a failure the chunks are still taken, or the reader would wait for ever.
-        while let Ok(chunk) = next() {
-            let Ok(done) = &mut surveys else { continue };
-            match check::chunk(&chunk, window, &runs) {
-                Ok(survey) => done.push((chunk.number, survey)),
-                Err(error) => {
-                    stop.request();
-                    surveys = Err(error);
-                }
-            }
-        }
-        surveys
-    };
-    let workers = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
-    let (files, surveys) = thread::scope(|scope| {
-        let workers: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
-        let mut intake = Intake::new(sender, [shutdown.clone(), stop.clone()]);
+    let (chunks, worker_failure) = (Mutex::new(chunks), Shutdown::default());
+    let work = || check_chunks(&chunks, window, &runs, &worker_failure);
+    let worker_count = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+    let mut surveys = BTreeMap::new();
+    let files = thread::scope(|scope| {
+        let workers: Vec<_> = (0..worker_count).map(|_| scope.spawn(work)).collect();
+        let mut intake = Intake::new(sender, [shutdown.clone(), worker_failure.clone()]);
         let outcome = read(&mut intake);
         let files = intake.finish();
-        let surveys = workers.into_iter().map(|worker| worker.join().expect("no worker panics"));
-        (outcome.map(|()| files), surveys.collect::<Result<Vec<_>>>())
-    });
-    let mut surveys: Vec<_> = surveys?.into_iter().flatten().collect();
-    surveys.sort_by_key(|(number, _)| *number);
+        for worker in workers {
+            surveys.extend(worker.join().expect("no worker panics")?);
+        }
+        outcome.map(|()| files)
+    })?;
     let mut survey = Survey::default();
-    surveys.into_iter().for_each(|(_, later)| survey.add(later));
-    Ok(Load { runs, files: files?, survey })
+    for later in surveys.into_values() {
+        survey.add(later);
+    }
+    Ok(Load { runs, files, survey })
+}
+
+/// One worker's job. Returns the survey of each chunk that it took, by the chunk's number.
+fn check_chunks(
+    chunks: &Mutex<Receiver<Chunk>>,
+    window: &Range<i64>,
+    runs: &Runs,
+    failure: &Shutdown,
+) -> Result<BTreeMap<usize, Survey>> {
+    let next_chunk = || chunks.lock().expect("no holder panics").recv().ok();
+    let mut surveys = BTreeMap::new();
+    while let Some(chunk) = next_chunk() {
+        match check::chunk(&chunk, window, runs) {
+            Ok(survey) => surveys.insert(chunk.number, survey),
+            Err(error) => {
+                failure.request();
+                // The reader would wait for ever if nobody took its last chunks.
+                while next_chunk().is_some() {}
+                return Err(error);
+            }
+        };
+    }
+    Ok(surveys)
 }
 
 impl Load {

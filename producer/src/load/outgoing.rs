@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use serde::{Deserialize, Serialize};
 use sparkify_runtime::DeadLetter;
 use sparkify_schemas::Kind;
 
@@ -19,14 +20,14 @@ impl Rank {
 }
 
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct Outgoing<'a> {
     pub rank: Rank,
-    /// The Kafka key, if not empty. For a dead letter, all but its original bytes.
+    /// The Kafka key, if not empty. A dead letter keeps its [`Label`] here.
     pub key: &'a [u8],
     pub value: &'a [u8],
 }
 
-impl Entry<'_> {
+impl Outgoing<'_> {
     pub(super) fn write(&self, run: &mut Vec<u8>) {
         run.extend(self.rank.0.to_le_bytes());
         run.extend((self.key.len() as u32).to_le_bytes());
@@ -35,25 +36,37 @@ impl Entry<'_> {
         run.extend(self.value);
     }
 
-    /// The key that stands for `letter` in a run.
-    pub(super) fn label(letter: &DeadLetter) -> Vec<u8> {
-        let DeadLetter { id, source, kind, reason, detail, original_size, .. } = letter;
-        serde_json::to_vec(&(id, source, *kind == Kind::Song, reason, detail, original_size)).expect("text and numbers")
+    /// The `key` under which a run keeps `letter`.
+    pub(super) fn key_of(letter: &DeadLetter) -> Vec<u8> {
+        let DeadLetter { id, source, kind, reason, detail, original_size, .. } = letter.clone();
+        let label = Label { id, source, is_song: kind == Kind::Song, reason, detail, original_size };
+        serde_json::to_vec(&label).expect("text and numbers")
     }
 
     pub fn dead_letter(&self) -> serde_json::Result<DeadLetter> {
-        let (id, source, is_song, reason, detail, original_size) = serde_json::from_slice(self.key)?;
+        let Label { id, source, is_song, reason, detail, original_size } = serde_json::from_slice(self.key)?;
         let kind = if is_song { Kind::Song } else { Kind::Event };
         Ok(DeadLetter { id, source, kind, reason, detail, bytes: self.value.into(), original_size })
     }
 }
 
-/// Reads the start of an entry. It is apart from the rest so that a merge holds only one entry in memory.
+/// All of a dead letter but its original bytes.
+#[derive(Serialize, Deserialize)]
+struct Label {
+    id: String,
+    source: String,
+    is_song: bool,
+    reason: String,
+    detail: String,
+    original_size: usize,
+}
+
+/// Reads only the next record's rank, which is all that a merge needs to know of the records that wait.
 pub(super) fn read_rank(run: &mut impl Read) -> io::Result<Rank> {
     Ok(Rank(i64::from_le_bytes(read_array(run)?)))
 }
 
-pub(super) fn read_rest<'a>(rank: Rank, run: &mut impl Read, buffer: &'a mut Vec<u8>) -> io::Result<Entry<'a>> {
+pub(super) fn read_rest<'a>(rank: Rank, run: &mut impl Read, buffer: &'a mut Vec<u8>) -> io::Result<Outgoing<'a>> {
     let key_length = u32::from_le_bytes(read_array(run)?) as usize;
     let length = key_length + u32::from_le_bytes(read_array(run)?) as usize;
     if buffer.len() < length {
@@ -61,7 +74,7 @@ pub(super) fn read_rest<'a>(rank: Rank, run: &mut impl Read, buffer: &'a mut Vec
     }
     run.read_exact(&mut buffer[..length])?;
     let (key, value) = buffer[..length].split_at(key_length);
-    Ok(Entry { rank, key, value })
+    Ok(Outgoing { rank, key, value })
 }
 
 fn read_array<const N: usize>(run: &mut impl Read) -> io::Result<[u8; N]> {

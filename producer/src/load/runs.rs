@@ -1,17 +1,17 @@
-//! Sorted runs of entries, in memory while they are few and then in one temporary file, and their merge.
+//! Sorted runs of records, in memory while they are few and then in one temporary file, and their merge.
 
 use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 
-use super::entry::{Entry, Rank, read_rank, read_rest};
+use super::outgoing::{Outgoing, Rank, read_rank, read_rest};
 
 const IN_MEMORY_BYTES: usize = 24 << 20;
 /// Shared among the runs during a merge.
@@ -22,50 +22,68 @@ pub struct Runs(Mutex<Shelf>);
 
 #[derive(Default)]
 struct Shelf {
-    /// By the number of the chunk, each with its first rank.
-    runs: BTreeMap<usize, (Rank, Run)>,
-    in_memory: usize,
+    /// By the number of the chunk that each was made from.
+    runs: BTreeMap<usize, Run>,
+    bytes_in_memory: usize,
     file: Option<Arc<File>>,
     file_length: u64,
 }
 
 #[derive(Clone)]
-enum Run {
-    Memory(Arc<[u8]>, usize),
-    Disk(Arc<File>, Range<u64>),
+struct Run {
+    first_rank: Rank,
+    storage: Storage,
+}
+
+/// Where a run's bytes are. Reading a clone goes through them from the start.
+#[derive(Clone)]
+enum Storage {
+    Memory(Cursor<Arc<[u8]>>),
+    Disk { file: Arc<File>, unread: Range<u64> },
 }
 
 impl Runs {
-    pub(super) fn add(&self, number: usize, first: Rank, bytes: &[u8]) -> Result<()> {
-        let run = self.0.lock().expect("no holder panics").place(bytes);
-        let written = run.and_then(|run| match &run {
-            Run::Disk(file, range) => file.write_all_at(bytes, range.start).map(|()| run),
-            Run::Memory(..) => Ok(run),
-        });
-        let run = written.with_context(|| {
+    pub(super) fn add(&self, number: usize, first_rank: Rank, bytes: &[u8]) -> Result<()> {
+        let storage = self.store(bytes).with_context(|| {
             format!("cannot sort in {}; set TMPDIR to a folder with room for the input", std::env::temp_dir().display())
         })?;
-        self.0.lock().expect("no holder panics").runs.insert(number, (first, run));
+        self.shelf().runs.insert(number, Run { first_rank, storage });
         Ok(())
     }
 
-    /// Starts a pass over all entries, in order.
-    pub fn merge(&self) -> Merge {
-        let shelf = self.0.lock().expect("no holder panics");
-        Merge {
-            heads: shelf.runs.values().enumerate().map(|(index, (first, _))| Reverse((*first, index))).collect(),
-            runs: shelf.runs.values().map(|(_, run)| (run.clone(), None)).collect(),
-            buffer_bytes: (BUFFER_BYTES / shelf.runs.len().max(1)).clamp(2 << 10, 128 << 10),
-            entry: Vec::new(),
+    fn store(&self, bytes: &[u8]) -> io::Result<Storage> {
+        let storage = self.shelf().make_room(bytes)?;
+        // The lock is free by now, so workers write side by side.
+        if let Storage::Disk { file, unread } = &storage {
+            file.write_all_at(bytes, unread.start)?;
         }
+        Ok(storage)
+    }
+
+    /// Starts a pass over all records, in order.
+    pub fn merge(&self) -> Merge {
+        let runs: Vec<_> = self.shelf().runs.values().cloned().collect();
+        let head = |(index, run): (usize, &Run)| Reverse(Head { rank: run.first_rank, run: index });
+        Merge {
+            heads: runs.iter().enumerate().map(head).collect(),
+            readers: runs.iter().map(|_| None).collect(),
+            buffer_bytes: (BUFFER_BYTES / runs.len().max(1)).clamp(2 << 10, 128 << 10),
+            runs,
+            record: Vec::new(),
+        }
+    }
+
+    fn shelf(&self) -> MutexGuard<'_, Shelf> {
+        self.0.lock().expect("no holder panics")
     }
 }
 
 impl Shelf {
-    fn place(&mut self, bytes: &[u8]) -> io::Result<Run> {
-        if self.in_memory + bytes.len() <= IN_MEMORY_BYTES {
-            self.in_memory += bytes.len();
-            return Ok(Run::Memory(bytes.into(), 0));
+    /// Copies `bytes` into memory if they fit, or else sets aside a part of the file for the caller to write.
+    fn make_room(&mut self, bytes: &[u8]) -> io::Result<Storage> {
+        if self.bytes_in_memory + bytes.len() <= IN_MEMORY_BYTES {
+            self.bytes_in_memory += bytes.len();
+            return Ok(Storage::Memory(Cursor::new(bytes.into())));
         }
         let file = match &self.file {
             Some(file) => file,
@@ -73,54 +91,64 @@ impl Shelf {
         };
         let start = self.file_length;
         self.file_length += bytes.len() as u64;
-        Ok(Run::Disk(file.clone(), start..self.file_length))
+        Ok(Storage::Disk { file: file.clone(), unread: start..self.file_length })
     }
 }
 
-impl Read for Run {
+impl Read for Storage {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
-            Run::Memory(bytes, position) => (&bytes[*position..]).read(buffer).inspect(|length| *position += length),
-            Run::Disk(file, rest) => {
-                let wanted = buffer.len().min((rest.end - rest.start) as usize);
-                file.read_at(&mut buffer[..wanted], rest.start).inspect(|&length| rest.start += length as u64)
+            Storage::Memory(bytes) => bytes.read(buffer),
+            Storage::Disk { file, unread } => {
+                let wanted = buffer.len().min((unread.end - unread.start) as usize);
+                let length = file.read_at(&mut buffer[..wanted], unread.start)?;
+                unread.start += length as u64;
+                Ok(length)
             }
         }
     }
 }
 
 pub struct Merge {
-    heads: BinaryHeap<Reverse<(Rank, usize)>>,
-    /// A run has a buffer only from its first entry to its last, so input that is nearly in order needs few.
-    runs: Vec<(Run, Option<BufReader<Run>>)>,
+    runs: Vec<Run>,
+    /// A run has a reader only from its first record to its last, so input that is nearly in order needs few buffers.
+    readers: Vec<Option<BufReader<Storage>>>,
+    heads: BinaryHeap<Reverse<Head>>,
     buffer_bytes: usize,
-    entry: Vec<u8>,
+    record: Vec<u8>,
+}
+
+/// The next record of a run. Of two with the same rank, that of the earlier run comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Head {
+    rank: Rank,
+    run: usize,
 }
 
 impl Merge {
-    pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>> {
+    pub fn next_record(&mut self) -> Result<Option<Outgoing<'_>>> {
         self.read().context("cannot read back the sorted input")
     }
 
-    fn read(&mut self) -> io::Result<Option<Entry<'_>>> {
+    fn read(&mut self) -> io::Result<Option<Outgoing<'_>>> {
         let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
-        let Reverse((rank, index)) = *head;
-        let (run, opened) = &mut self.runs[index];
-        let reader = match opened {
+        let Reverse(Head { rank, run }) = *head;
+        let reader = match &mut self.readers[run] {
             Some(reader) => reader,
-            None => {
-                let reader = opened.insert(BufReader::with_capacity(self.buffer_bytes, run.clone()));
-                read_rank(reader)?;
-                reader
+            unopened => {
+                let mut reader = BufReader::with_capacity(self.buffer_bytes, self.runs[run].storage.clone());
+                // The head has this rank already.
+                read_rank(&mut reader)?;
+                unopened.insert(reader)
             }
         };
-        let entry = read_rest(rank, reader, &mut self.entry)?;
+        let record = read_rest(rank, reader, &mut self.record)?;
         if reader.fill_buf()?.is_empty() {
-            *opened = None;
+            self.readers[run] = None;
             PeekMut::pop(head);
         } else {
-            *head = Reverse((read_rank(reader)?, index));
+            *head = Reverse(Head { rank: read_rank(reader)?, run });
         }
-        Ok(Some(entry))
+        Ok(Some(record))
     }
 }

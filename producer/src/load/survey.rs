@@ -69,7 +69,7 @@ impl Survey {
     }
 
     pub(super) fn add_rejection(&mut self, source: &str, rejection: &Rejection) {
-        // What follows a colon is particular to the line.
+        // A detail gives the cause first. What follows its colon is particular to the line, such as the value.
         let cause = rejection.detail.split(": ").next().unwrap_or_default();
         *self.causes.entry((rejection.reason, cause.into())).or_default() += 1;
         if self.examples.len() < MAX_EXAMPLES {

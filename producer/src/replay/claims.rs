@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Message, Offset, TopicPartitionList};
@@ -36,7 +36,7 @@ impl Claim {
         }
     }
 
-    /// The sum of the claims that stand, of those before `offset`.
+    /// The days of all the claims before `offset` that stand.
     pub fn standing_before(&self, offset: i64, settings: &KafkaSettings) -> Result<Claim> {
         let mut standing = Claim::default();
         read_before(offset, settings, |value| {
@@ -55,17 +55,18 @@ impl Claim {
 
     /// Fails if `input` has the other kind of time for one of this claim's days.
     pub fn allow(&self, input: &Rounding, settings: &KafkaSettings) -> Result<()> {
-        let (exact, rounded) = ("exact times", ROUNDED);
-        let sides =
-            [(&input.exact, exact, &self.rounded_days, rounded), (&input.rounded, rounded, &self.exact_days, exact)];
-        for (ours, our_kind, theirs, their_kind) in sides {
-            if let Some((&day, file)) = ours.iter().find(|(day, _)| theirs.contains(day)) {
-                let (date, namespace) = (date(day), &settings.namespace);
-                bail!(
-                    "{file} has {our_kind} for {date}, but an earlier replay into namespace {namespace} had \
-                     {their_kind} for that day. The same plays would count twice. Use another --namespace"
-                );
-            }
+        let clash = |file: &str, day: i64, our_kind: &str, their_kind: &str| {
+            let (date, namespace) = (date(day), &settings.namespace);
+            anyhow!(
+                "{file} has {our_kind} for {date}, but an earlier replay into namespace {namespace} had \
+                 {their_kind} for that day. The same plays would count twice. Use another --namespace"
+            )
+        };
+        if let Some((&day, file)) = input.exact.iter().find(|(day, _)| self.rounded_days.contains(day)) {
+            return Err(clash(file, day, "exact times", ROUNDED));
+        }
+        if let Some((&day, file)) = input.rounded.iter().find(|(day, _)| self.exact_days.contains(day)) {
+            return Err(clash(file, day, ROUNDED, "exact times"));
         }
         Ok(())
     }

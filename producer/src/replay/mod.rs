@@ -27,19 +27,19 @@ const NOTHING_SENT: &str = "nothing was sent";
 const FOLLOW_PAUSE: Duration = Duration::from_millis(25);
 
 pub fn files(options: &Options, finder: Finder, kafka: &KafkaOptions, shutdown: &Shutdown) -> Result<ExitCode> {
+    // Wrong usage is told before anything connects.
     options.window()?;
     let mut player = Player::new(&options.sending, kafka, shutdown)?;
     let outcome =
         if options.follow { follow(options, finder, &mut player) } else { replay(options, finder, &mut player) };
-    player.finish(outcome, options.follow || options.passes == Some(None))
+    player.finish(outcome, options.is_endless())
 }
 
 fn replay(options: &Options, mut finder: Finder, player: &mut Player) -> Result<()> {
     let input = options.input.read_all(&mut finder, &options.window()?, &player.shutdown).context(NOTHING_SENT)?;
     input.accept_files().and_then(|()| input.expect_records()).context(NOTHING_SENT)?;
     player.admit(&input).context(NOTHING_SENT)?;
-    let passes = options.passes.map_or(1, |passes| passes.unwrap_or(u64::MAX));
-    for pass in 0..passes {
+    for pass in 0..options.pass_count() {
         player.play(&input, Shift::of_pass(pass, &input.survey)?)?;
         if input.survey.events == 0 || player.was_cut_short() {
             break;

@@ -79,8 +79,23 @@ impl Options {
     /// Whether any flag was given that only a replay uses.
     pub fn is_given(&self) -> bool {
         let Sending { speed, rate, retime, dry_run, .. } = &self.sending;
-        let has_pace = speed.or(*rate).is_some() || *retime || dry_run.is_some();
-        has_pace || !self.paths.is_empty() || self.from.or(self.to).is_some() || self.passes.is_some() || self.follow
+        let says_what = !self.paths.is_empty() || self.from.is_some() || self.to.is_some();
+        let says_how = speed.is_some() || rate.is_some() || *retime || dry_run.is_some();
+        says_what || says_how || self.passes.is_some() || self.follow
+    }
+
+    pub fn pass_count(&self) -> u64 {
+        match self.passes {
+            None => 1,
+            Some(Some(count)) => count,
+            // `--loop` with no number.
+            Some(None) => u64::MAX,
+        }
+    }
+
+    /// Whether the replay goes on until it is stopped.
+    pub fn is_endless(&self) -> bool {
+        self.follow || self.pass_count() == u64::MAX
     }
 
     pub fn window(&self) -> Result<Range<i64>, Usage> {

@@ -10,7 +10,7 @@ use sparkify_schemas::Kind;
 use super::claims::Claim;
 use super::options::Printed;
 use super::publisher::Publisher;
-use crate::load::{Entry, Rank};
+use crate::load::{Outgoing, Rank};
 use crate::rounding::Rounding;
 
 const PATIENCE_AT_START: Duration = Duration::from_secs(30);
@@ -26,15 +26,16 @@ impl Outlet {
         Outlet::Print { what, stdout: BufWriter::with_capacity(1 << 16, Stdout), events: 0, songs: 0 }
     }
 
-    pub fn send(&mut self, entry: Entry) -> Result<()> {
+    pub fn send(&mut self, record: Outgoing) -> Result<()> {
         match self {
-            Outlet::Kafka(kafka) => kafka.publisher.send(entry)?,
-            Outlet::Print { .. } if entry.rank == Rank::DEAD_LETTER => {}
+            Outlet::Kafka(kafka) => kafka.publisher.send(record)?,
+            Outlet::Print { .. } if record.rank == Rank::DEAD_LETTER => {}
             Outlet::Print { what, stdout, events, songs } => {
-                let is_song = entry.rank == Rank::SONG;
-                *(if is_song { songs } else { events }) += 1;
-                if is_song == (*what == Printed::Songs) {
-                    stdout.write_all(entry.value)?;
+                let (kind, count) =
+                    if record.rank == Rank::SONG { (Printed::Songs, songs) } else { (Printed::Events, events) };
+                *count += 1;
+                if kind == *what {
+                    stdout.write_all(record.value)?;
                     stdout.write_all(b"\n")?;
                 }
             }

@@ -15,10 +15,11 @@ use super::pace::Pace;
 use super::shift::{Retime, Shift, rewrite};
 use super::summary::Summary;
 use crate::clock::iso;
-use crate::load::{Entry, Load, Rank, SOME_REJECTED};
+use crate::load::{Load, Outgoing, Rank, SOME_REJECTED};
 
 /// A pause is cut into steps, between which signals and Kafka's answers are seen.
 const PAUSE_STEPS: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(50);
+const EVENTS_PER_REDRAW: u64 = 4096;
 
 pub struct Player {
     pub shutdown: Shutdown,
@@ -28,6 +29,10 @@ pub struct Player {
     summary: Summary,
     started: Instant,
     progress: ProgressBar,
+    /// Events that were sent since the progress bar last moved.
+    unshown_events: u64,
+    /// The last event that got another time, kept for its buffer.
+    rewritten: Vec<u8>,
     /// Whether any input has been admitted, after which there is something to report.
     has_begun: bool,
     /// The rank of the record last taken up, whether or not it was then sent.
@@ -57,6 +62,8 @@ impl Player {
             summary: Summary::default(),
             started: Instant::now(),
             progress: progress.with_style(style).with_finish(ProgressFinish::AndClear),
+            unshown_events: 0,
+            rewritten: Vec::new(),
             has_begun: false,
             reached: Rank::SONG,
             is_cut_short: false,
@@ -74,7 +81,9 @@ impl Player {
                 kafka.claim(&self.summary.rounding)?;
             }
         }
-        input.survey.examples.iter().for_each(|example| tracing::warn!("rejected {}", printable(example)));
+        for example in &input.survey.examples {
+            tracing::warn!("rejected {}", printable(example));
+        }
         METRICS.count(input);
         self.summary.add(input);
         self.has_begun = true;
@@ -83,51 +92,64 @@ impl Player {
 
     /// Sends one pass over `input`. Songs and dead letters belong to the first, which has no shift.
     pub fn play(&mut self, input: &Load, shift: Shift) -> Result<()> {
-        let (mut entries, mut rewritten, mut unshown) = (input.runs.merge(), Vec::new(), 0);
-        self.is_resumable &= shift == Shift::NONE;
+        let is_first_pass = shift == Shift::NONE;
+        self.is_resumable &= is_first_pass;
         if input.survey.events > 0 {
             self.progress.inc_length(input.survey.events);
         }
-        while let Some(mut entry) = entries.next_entry()? {
-            let previous = std::mem::replace(&mut self.reached, entry.rank);
-            let Some(ts) = entry.rank.event_time().map(|ts| ts + shift.time) else {
-                if self.should_stop() {
-                    self.is_cut_short = true;
-                    break;
+        let mut records = input.runs.merge();
+        while let Some(record) = records.next_record()? {
+            let previous = std::mem::replace(&mut self.reached, record.rank);
+            match record.rank.event_time() {
+                Some(ts) => {
+                    if is_first_pass && previous.event_time().is_none() {
+                        // The songs must be in Kafka before their plays.
+                        self.outlet.flush()?;
+                    }
+                    self.play_event(record, ts + shift.time, shift, previous)?;
                 }
-                if shift == Shift::NONE {
-                    self.outlet.send(entry)?;
-                }
-                continue;
-            };
-            if previous.event_time().is_none() && shift == Shift::NONE {
-                // The songs are in Kafka before their plays.
-                self.outlet.flush()?;
+                None if self.should_stop() => self.is_cut_short = true,
+                None if is_first_pass => self.outlet.send(record)?,
+                None => {}
             }
-            let due = self.pace.due(ts);
-            if let Some(due) = due {
-                self.wait_until(due)?;
-            }
-            // Stopping only between two times lets `--from` resume with no event sent twice.
-            if (entry.rank != previous || !self.is_resumable) && self.should_stop() {
-                self.is_cut_short = true;
+            if self.is_cut_short {
                 break;
             }
-            if self.retime.is_some() || shift != Shift::NONE {
-                let ts = self.retime.as_mut().map_or(ts, |retime| retime.apply(ts));
-                rewrite(entry.value, ts, shift.session, &mut rewritten)?;
-                entry = Entry { value: &rewritten, ..entry };
-            }
-            self.outlet.send(entry)?;
-            unshown += 1;
-            if due.is_some() || unshown == 4096 {
-                self.progress.inc(std::mem::take(&mut unshown));
-            }
         }
-        if unshown > 0 {
-            self.progress.inc(unshown);
-        }
+        self.show_progress();
         self.outlet.tend()
+    }
+
+    /// Sends an event with the time `ts` once it is due, unless the run is cut short first.
+    fn play_event(&mut self, event: Outgoing, ts: i64, shift: Shift, previous: Rank) -> Result<()> {
+        let due = self.pace.due(ts);
+        if let Some(due) = due {
+            self.wait_until(due)?;
+        }
+        // Stopping only between two times lets `--from` resume with no event sent twice.
+        let may_stop_here = event.rank != previous || !self.is_resumable;
+        if may_stop_here && self.should_stop() {
+            self.is_cut_short = true;
+            return Ok(());
+        }
+        if self.retime.is_some() || shift != Shift::NONE {
+            let ts = self.retime.as_mut().map_or(ts, |retime| retime.apply(ts));
+            rewrite(event.value, ts, shift.session, &mut self.rewritten)?;
+            self.outlet.send(Outgoing { value: &self.rewritten, ..event })?;
+        } else {
+            self.outlet.send(event)?;
+        }
+        self.unshown_events += 1;
+        if due.is_some() || self.unshown_events == EVENTS_PER_REDRAW {
+            self.show_progress();
+        }
+        Ok(())
+    }
+
+    fn show_progress(&mut self) {
+        if self.unshown_events > 0 {
+            self.progress.inc(std::mem::take(&mut self.unshown_events));
+        }
     }
 
     /// Counts a followed file that could not be read before the end, which changes the exit status.

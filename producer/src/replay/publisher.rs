@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig};
 use rdkafka::{ClientContext, Message};
@@ -14,7 +14,7 @@ use sparkify_runtime::{KafkaSettings, Outage, Shutdown};
 use sparkify_schemas::Kind;
 
 use super::metrics::METRICS;
-use crate::load::{Entry, Rank};
+use crate::load::{Outgoing, Rank};
 
 /// Stands in for the rank of a record on the replays topic.
 const CLAIM: Rank = Rank(i64::MAX);
@@ -24,7 +24,8 @@ const SILENCE: Duration = Duration::from_secs(3);
 const GRACE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(1);
 
-type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
+/// The number that goes with each record is its rank.
+type KafkaRecord<'a> = BaseRecord<'a, [u8], [u8], usize>;
 
 pub struct Publisher {
     producer: BaseProducer<Receipts>,
@@ -38,13 +39,21 @@ pub struct Publisher {
     give_up_at: Option<Instant>,
 }
 
+/// Kafka's answers, as the client reports them.
 #[derive(Default)]
 struct Receipts {
     answered: AtomicU64,
     claim_offset: AtomicI64,
-    /// The lowest rank that was not acknowledged, and the first cause.
-    lost: Mutex<Option<(Rank, KafkaError)>>,
+    loss: Mutex<Option<Loss>>,
+    /// What the client last said was wrong with its connections.
     last_fault: Mutex<Option<String>>,
+}
+
+/// The records that Kafka has not acknowledged and never will.
+#[derive(Clone)]
+struct Loss {
+    lowest_rank: Rank,
+    first_cause: KafkaError,
 }
 
 impl ClientContext for Receipts {
@@ -80,9 +89,17 @@ impl ProducerContext for Receipts {
 
 impl Receipts {
     fn lose(&self, rank: Rank, error: &KafkaError) {
-        let mut lost = self.lost.lock().expect("no holder panics");
-        let (lowest, _) = lost.get_or_insert_with(|| (rank, error.clone()));
-        *lowest = rank.min(*lowest);
+        let mut loss = self.loss.lock().expect("no holder panics");
+        let loss = loss.get_or_insert_with(|| Loss { lowest_rank: rank, first_cause: error.clone() });
+        loss.lowest_rank = rank.min(loss.lowest_rank);
+    }
+
+    fn loss(&self) -> Option<Loss> {
+        self.loss.lock().expect("no holder panics").clone()
+    }
+
+    fn cause_of_silence(&self) -> anyhow::Error {
+        anyhow!(self.last_fault.lock().expect("no holder panics").clone().unwrap_or("no answer".into()))
     }
 }
 
@@ -111,7 +128,9 @@ impl Publisher {
         })
     }
 
-    /// librdkafka asks for its producer id after a reply with metadata, or else only on a timer of half a second.
+    /// Asks for the topics' metadata, which spares the first record a wait of half a second.
+    ///
+    /// librdkafka fetches its producer id when a reply with metadata comes, and otherwise only on a timer.
     pub fn warm_up(&self) {
         for topic in [&*self.events, &self.songs, &self.settings.namespace.replays()] {
             // Sending will meet any lasting fault again, and report it.
@@ -121,34 +140,35 @@ impl Publisher {
         }
     }
 
-    pub fn send(&mut self, entry: Entry) -> Result<()> {
-        let rank = entry.rank.0 as usize;
-        if entry.rank == Rank::DEAD_LETTER {
-            let (letter, topic) = (entry.dead_letter()?, self.settings.namespace.dead_letters());
-            let record = Record::with_opaque_to(&topic, rank).key(letter.id.as_bytes()).payload(entry.value);
+    pub fn send(&mut self, outgoing: Outgoing) -> Result<()> {
+        let rank = outgoing.rank.0 as usize;
+        if outgoing.rank == Rank::DEAD_LETTER {
+            let (letter, topic) = (outgoing.dead_letter()?, self.settings.namespace.dead_letters());
+            let record = KafkaRecord::with_opaque_to(&topic, rank).key(letter.id.as_bytes()).payload(outgoing.value);
             return self.hand_over(record.headers(letter.headers()));
         }
-        let topic = if entry.rank == Rank::SONG { self.songs.clone() } else { self.events.clone() };
-        let key = Some(entry.key).filter(|key| !key.is_empty());
-        self.hand_over(Record { key, ..Record::with_opaque_to(&topic, rank).payload(entry.value) })
+        let topic = if outgoing.rank == Rank::SONG { self.songs.clone() } else { self.events.clone() };
+        let key = Some(outgoing.key).filter(|key| !key.is_empty());
+        self.hand_over(KafkaRecord { key, ..KafkaRecord::with_opaque_to(&topic, rank).payload(outgoing.value) })
     }
 
     /// Writes to the first partition of the replays topic, and returns the offset.
     pub fn send_claim(&mut self, claim: &[u8]) -> Result<i64> {
         let topic = self.settings.namespace.replays();
-        self.hand_over(Record::with_opaque_to(&topic, CLAIM.0 as usize).partition(0).payload(claim))?;
+        self.hand_over(KafkaRecord::with_opaque_to(&topic, CLAIM.0 as usize).partition(0).payload(claim))?;
         self.flush()?;
         Ok(self.producer.context().claim_offset.load(Relaxed))
     }
 
-    fn hand_over(&mut self, mut record: Record) -> Result<()> {
+    fn hand_over(&mut self, mut record: KafkaRecord) -> Result<()> {
         if self.in_flight() == 0 {
             self.last_answer = Instant::now();
         }
         while let Err((error, returned)) = self.producer.send(record) {
             record = returned;
             let is_full = error.rdkafka_error_code() == Some(Code::QueueFull);
-            if let Err(failure) = if is_full { self.wait() } else { Err(self.explain(&error)) } {
+            let waited = if is_full { self.wait() } else { Err(self.explain(&error)) };
+            if let Err(failure) = waited {
                 self.producer.context().lose(Rank(record.delivery_opaque as i64), &error);
                 return Err(failure);
             }
@@ -175,8 +195,11 @@ impl Publisher {
                 self.producer.poll(PAUSE);
             }
         }
-        let lost = self.producer.context().lost.lock().expect("no holder panics").as_ref().map(|(rank, _)| *rank);
-        if self.in_flight() > 0 { Some(Rank::SONG) } else { lost.filter(|&rank| rank != CLAIM) }
+        if self.in_flight() > 0 {
+            // Any record may be among those that were never answered.
+            return Some(Rank::SONG);
+        }
+        self.producer.context().loss().map(|loss| loss.lowest_rank).filter(|&rank| rank != CLAIM)
     }
 
     fn in_flight(&self) -> u64 {
@@ -184,8 +207,9 @@ impl Publisher {
     }
 
     fn wait(&mut self) -> Result<()> {
-        if self.shutdown.is_requested() && *self.give_up_at.get_or_insert(Instant::now() + GRACE) < Instant::now() {
-            bail!("interrupted while waiting for {}", self.settings.describe());
+        if self.shutdown.is_requested() {
+            let give_up_at = *self.give_up_at.get_or_insert(Instant::now() + GRACE);
+            ensure!(Instant::now() <= give_up_at, "interrupted while waiting for {}", self.settings.describe());
         }
         sleep(PAUSE);
         self.tend()
@@ -203,29 +227,28 @@ impl Publisher {
             self.last_answer = Instant::now();
         }
         METRICS.in_flight.set(self.in_flight() as i64);
-        if let Some((_, error)) = &*self.producer.context().lost.lock().expect("no holder panics") {
-            return Err(self.explain(error));
+        if let Some(loss) = self.producer.context().loss() {
+            return Err(self.explain(&loss.first_cause));
         }
         let is_silent = self.in_flight() > 0 && self.last_answer.elapsed() > SILENCE;
         if !is_silent {
             self.outage.succeeded();
         } else if METRICS.kafka_up.get() == 1 {
-            let fault = self.producer.context().last_fault.lock().expect("no holder panics").clone();
-            self.outage.failed(anyhow!(fault.unwrap_or("no answer".into())).context(self.settings.describe()))?;
+            self.outage.failed(self.producer.context().cause_of_silence().context(self.settings.describe()))?;
         }
         METRICS.kafka_up.set((!is_silent).into());
         Ok(())
     }
 
     fn explain(&self, error: &KafkaError) -> anyhow::Error {
-        let fault = self.producer.context().last_fault.lock().expect("no holder panics").clone();
         let cause = match error.rdkafka_error_code() {
             Some(Code::MessageTimedOut) => {
-                anyhow!(fault.unwrap_or("no answer".into())).context("gave up waiting (see --give-up-after)")
+                self.producer.context().cause_of_silence().context("gave up waiting (see --give-up-after)")
             }
-            Some(Code::Fatal) => {
-                anyhow!(self.producer.client().fatal_error().map_or(error.to_string(), |fatal| fatal.1))
-            }
+            Some(Code::Fatal) => match self.producer.client().fatal_error() {
+                Some((_, cause)) => anyhow!(cause),
+                None => anyhow!("{error}"),
+            },
             _ => anyhow!("{error}"),
         };
         cause.context(format!("{} did not acknowledge every record", self.settings.describe()))

@@ -10,6 +10,7 @@ use crate::load::{Span, Survey};
 
 /// From the last event of a pass to the first of the next, in milliseconds.
 const GAP: i64 = 1000;
+const OUT_OF_SESSIONS: &str = "--loop has run out of session ids";
 
 /// What one pass of a loop adds to each event.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +24,7 @@ impl Shift {
 
     pub fn of_pass(pass: u64, input: &Survey) -> Result<Shift> {
         let Span { oldest, newest } = input.span.unwrap_or_default();
-        let times = |step: i128| i64::try_from(step * i128::from(pass)).context("--loop has run out of session ids");
+        let times = |step: i128| i64::try_from(step * i128::from(pass)).context(OUT_OF_SESSIONS);
         Ok(Shift {
             time: times((newest - oldest + GAP).into())?,
             session: times(i128::from(input.highest_session) + 1)?,
@@ -53,20 +54,37 @@ impl Retime {
 pub fn rewrite(json: &[u8], ts: i64, added_to_session: i64, rewritten: &mut Vec<u8>) -> Result<()> {
     ensure!(TS_RANGE.contains(&ts), "the shifted times have left the years 2000 to 2099");
     let record = Record::parse(json)?;
-    let session = record.integer(Field::SessionId).ok().flatten().filter(|_| added_to_session != 0);
-    let session = session.map(|id| id.checked_add(added_to_session).context("--loop has run out of session ids"));
-    let mut changes = [(Field::Ts, Some(ts)), (Field::SessionId, session.transpose()?)].map(|(field, new)| {
-        let old = record.json(field)?;
-        Some((old.as_ptr().addr() - json.as_ptr().addr(), old.len(), new?))
-    });
-    changes.sort();
+    let time = record.json(Field::Ts).map(|old| Change { old, new: ts });
+    let mut session = None;
+    if added_to_session != 0
+        && let Some(old) = record.json(Field::SessionId)
+        && let Ok(Some(id)) = record.integer(Field::SessionId)
+    {
+        session = Some(Change { old, new: id.checked_add(added_to_session).context(OUT_OF_SESSIONS)? });
+    }
+    let mut changes = [time, session];
+    changes.sort_by_key(|change| change.as_ref().map(|change| change.start_in(json)));
     rewritten.clear();
     let mut copied = 0;
-    for (start, length, new) in changes.into_iter().flatten() {
+    for change in changes.into_iter().flatten() {
+        let start = change.start_in(json);
         rewritten.extend(&json[copied..start]);
-        write!(rewritten, "{new}")?;
-        copied = start + length;
+        write!(rewritten, "{}", change.new)?;
+        copied = start + change.old.len();
     }
     rewritten.extend(&json[copied..]);
     Ok(())
+}
+
+/// A value of a record, and the number that replaces it.
+struct Change<'a> {
+    old: &'a str,
+    new: i64,
+}
+
+impl Change<'_> {
+    /// `old` is a slice of `json`, so their addresses give its place.
+    fn start_in(&self, json: &[u8]) -> usize {
+        self.old.as_ptr().addr() - json.as_ptr().addr()
+    }
 }

@@ -19,22 +19,13 @@ pub enum Dialect {
 impl Dialect {
     pub const ALL: [Dialect; 4] = [Dialect::Standard, Dialect::Backslash, Dialect::Unquoted, Dialect::Escaped];
 
-    pub fn name(self) -> &'static str {
+    /// The flag that chooses it, and when to.
+    pub fn advice(self) -> &'static str {
         match self {
-            Dialect::Standard => "standard",
-            Dialect::Backslash => "backslash",
-            Dialect::Unquoted => "unquoted",
-            Dialect::Escaped => "escaped",
-        }
-    }
-
-    /// What sets it apart, in a few words.
-    pub fn habit(self) -> &'static str {
-        match self {
-            Dialect::Standard => "quotes enclose cells and backslashes are text",
-            Dialect::Backslash => "quotes enclose cells and a backslash escapes within them",
-            Dialect::Unquoted => "quotes and backslashes are text",
-            Dialect::Escaped => "quotes are text and a backslash escapes",
+            Dialect::Standard => "--dialect standard if quotes enclose cells and backslashes are text",
+            Dialect::Backslash => "--dialect backslash if quotes enclose cells and a backslash escapes within them",
+            Dialect::Unquoted => "--dialect unquoted if quotes and backslashes are text",
+            Dialect::Escaped => "--dialect escaped if quotes are text and a backslash escapes",
         }
     }
 

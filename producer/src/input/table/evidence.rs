@@ -16,7 +16,7 @@ const MISFITS_AGAINST_STANDARD: u32 = 2;
 pub enum Reading {
     Same,
     Different,
-    /// It reads the row differently, but so unlikely a way that only a later row could make it matter.
+    /// It reads the row differently, but that matters only if a later row speaks for this dialect.
     FarFetched,
     /// It cannot have written the row.
     Misfit,
@@ -72,7 +72,7 @@ impl Evidence {
             return Ok(Some(chosen.dialect));
         }
         match fitting.next() {
-            Some(rival) => Err(self.ambiguity(rival.first_difference.unwrap_or(line), rival.dialect)),
+            Some(rival) => Err(ambiguity(rival.first_difference.unwrap_or(line))),
             None => Ok(None),
         }
     }
@@ -97,18 +97,14 @@ impl Evidence {
 
     /// Fails if a dialect that is not ruled out would have given other records.
     pub fn expect_no_doubt(&self) -> Result<()> {
-        let doubts = self.candidates.iter().filter_map(|candidate| Some((candidate.first_doubt?, candidate.dialect)));
-        match doubts.min_by_key(|(line, _)| *line) {
-            Some((line, rival)) => Err(self.ambiguity(line, rival)),
+        match self.candidates.iter().filter_map(|candidate| candidate.first_doubt).min() {
+            Some(line) => Err(ambiguity(line)),
             None => Ok(()),
         }
     }
+}
 
-    fn ambiguity(&self, line: u64, rival: Dialect) -> anyhow::Error {
-        let mut dialects = vec![self.favourite(), rival];
-        dialects.extend(Dialect::ALL.into_iter().filter(|&other| other != self.favourite() && other != rival));
-        let advice = |dialect: &Dialect| format!("--dialect {} if {}", dialect.name(), dialect.habit());
-        let advice: Vec<_> = dialects.iter().map(advice).collect();
-        anyhow!("line {line}: the table's quotes or backslashes are ambiguous. Pass {}", advice.join("; "))
-    }
+fn ambiguity(line: u64) -> anyhow::Error {
+    let advice = Dialect::ALL.map(Dialect::advice).join("; ");
+    anyhow!("line {line}: the table's quotes or backslashes are ambiguous. Pass {advice}")
 }

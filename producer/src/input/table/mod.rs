@@ -223,7 +223,7 @@ impl Table {
             self.split(Ahead::one_line(first_line), dialect).is_ok() && self.header.fits(self.row(dialect))
         };
         if let Some(dialect) = Dialect::ALL.into_iter().find(reads_it) {
-            detail += &format!("; pass --dialect {} if {}", dialect.name(), dialect.habit());
+            detail += &format!("; pass {}", dialect.advice());
         }
         Cut::Bad(first_line.len(), Rejection::new(Reason::Malformed, detail))
     }
