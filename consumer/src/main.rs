@@ -1,6 +1,7 @@
 //! Turns the plays on Kafka into rows of each store, and gives the operator commands to check and mend them.
 
 mod cli;
+mod ingest;
 mod kafka;
 mod store;
 mod verify;

@@ -7,5 +7,7 @@ CREATE TABLE IF NOT EXISTS {ns}.positions (
     newest_ts   bigint,
     -- The write timestamp of the last record before next_offset.
     stamp       bigint,
+    -- JSON: the last record that was read, and any gaps that were accepted.
+    details     text,
     PRIMARY KEY (topic, topic_id, partition)
 ) WITH comment = '{mark}';

@@ -11,6 +11,6 @@ CREATE TABLE {ns}.songs (
     artist_longitude double precision,
     match_key        bigint
 );
-CREATE INDEX ON {ns}.songs (match_key);
+CREATE INDEX songs_by_match ON {ns}.songs (match_key, song_id COLLATE "C");
 CREATE INDEX ON {ns}.songs (artist_id COLLATE "C", song_id COLLATE "C");
 COMMENT ON TABLE {ns}.songs IS '{mark}';

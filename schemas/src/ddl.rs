@@ -1,37 +1,56 @@
-//! The tables of each store, as the statements that make them.
+//! The statements that make each store's tables, and those that upgrade them.
 
-/// The layout of the tables. Each store records it, so that a later release knows what to migrate.
-pub const SCHEMA_VERSION: i32 = 1;
+/// The format of the tables. Each store records it, so that a later release knows what to upgrade.
+pub const SCHEMA_VERSION: i32 = 2;
 
 /// The comment on everything we create, by which we know it from a user's own table of the same name.
 pub const MARK: &str = "Made by Sparkify streams";
 
+/// How one table is made in the present format.
 pub struct Definition {
     pub name: &'static str,
-    template: &'static str,
+    /// The first format that has the table.
+    pub since: i32,
+    pub template: &'static str,
 }
 
 impl Definition {
-    /// The statements that make the table in `namespace`, which must be a plain identifier.
     pub fn statements(&self, namespace: &str) -> String {
-        self.template.replace("{mark}", MARK).replace("{ns}", &format!("\"{namespace}\""))
+        fill(self.template, namespace)
     }
 }
 
-macro_rules! tables {
-    ($folder:literal, $extension:literal: $($name:literal),*) => {
-        &[$(Definition { name: $name, template: include_str!(concat!("../", $folder, "/", $name, $extension)) }),*]
+/// The statements of a `.sql` or `.cql` file for `namespace`, which must be a plain identifier.
+pub fn fill(template: &str, namespace: &str) -> String {
+    template.replace("{mark}", MARK).replace("{ns}", &format!("\"{namespace}\""))
+}
+
+macro_rules! definitions {
+    ($folder:literal, $extension:literal: $($name:literal since $since:literal),* $(,)?) => {
+        &[$(Definition {
+            name: $name,
+            since: $since,
+            template: include_str!(concat!("../", $folder, "/", $name, $extension)),
+        }),*]
     };
 }
 
-pub const POSTGRES: &[Definition] =
-    tables!("postgres", ".sql": "schema_version", "positions", "songplays", "users", "songs", "artists", "time");
+pub const POSTGRES: &[Definition] = definitions!("postgres", ".sql":
+    "schema_version" since 1, "positions" since 1,
+    "songplays" since 1, "users" since 1, "songs" since 1, "artists" since 1, "time" since 1,
+);
 
 /// Their columns are in the order of the lake's files, since COPY goes by position.
-pub const REDSHIFT: &[Definition] = tables!(
-    "redshift", ".sql": "staging_events", "staging_songs", "songplays", "users", "songs", "artists", "time"
+pub const REDSHIFT: &[Definition] = definitions!("redshift", ".sql":
+    "staging_events" since 1, "staging_songs" since 1,
+    "songplays" since 1, "users" since 1, "songs" since 1, "artists" since 1, "time" since 1,
 );
 
-pub const CASSANDRA: &[Definition] = tables!(
-    "cassandra", ".cql": "schema_version", "positions", "session_library", "user_session_library", "song_listeners"
+pub const CASSANDRA: &[Definition] = definitions!("cassandra", ".cql":
+    "schema_version" since 1, "positions" since 1,
+    "session_library" since 1, "user_session_library" since 1, "song_listeners" since 1,
 );
+
+/// These two bring format 1's tables to the present format. Running either twice is harmless.
+pub const POSTGRES_UPGRADE: &str = include_str!("../postgres/upgrades/2.sql");
+pub const CASSANDRA_UPGRADE: &str = include_str!("../cassandra/upgrades/2.cql");

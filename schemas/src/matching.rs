@@ -11,8 +11,8 @@ const MAX_SECONDS: f64 = 1e10;
 /// A play matches the songs that have an equal key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatchKey<'a> {
-    title: &'a str,
-    artist: &'a str,
+    pub title: &'a str,
+    pub artist: &'a str,
     hundred_thousandths: i64,
 }
 

@@ -36,6 +36,15 @@ pub enum Needs {
     Link,
 }
 
+impl Needs {
+    /// Drops what is not needed, so that more plays fit in a batch.
+    pub fn trim(self, play: &mut Play) {
+        if self < Needs::Details {
+            (play.gender, play.level, play.location, play.user_agent) = (None, None, None, None);
+        }
+    }
+}
+
 /// Which version stands, when several records give a row with one key.
 #[derive(Clone, Copy)]
 pub enum Winner {
@@ -50,6 +59,10 @@ pub enum Winner {
 impl Table {
     pub fn names(&self) -> Vec<&'static str> {
         self.columns.iter().map(|&(name, _)| name).collect()
+    }
+
+    pub fn types(&self) -> Vec<Type> {
+        self.columns.iter().map(|&(_, column)| column).collect()
     }
 
     /// # Panics

@@ -55,6 +55,21 @@ impl<'a> Value<'a> {
         if let Value::Time(micros) = self { Some(micros.div_euclid(1000)) } else { None }
     }
 
+    pub fn to_json(self) -> serde_json::Value {
+        match self {
+            Value::Null => serde_json::Value::Null,
+            Value::Int(number) => number.into(),
+            Value::BigInt(number) => number.into(),
+            Value::Double(number) => number.into(),
+            Value::Text(text) => text.into(),
+            Value::Time(micros) => match jiff::Timestamp::from_microsecond(micros) {
+                Ok(time) => time.to_string().into(),
+                Err(_) => micros.into(),
+            },
+            Value::Uuid(id) => uuid::Uuid::from_bytes(id).to_string().into(),
+        }
+    }
+
     /// Bytes in a binary protocol, less any framing.
     pub fn size(self) -> usize {
         match self {

@@ -69,7 +69,7 @@ fn tables_of_a_later_release_are_refused_and_left_alone() {
     pipeline.catch_up();
     let (postgres, cassandra) = (pipeline.postgres(), pipeline.cassandra());
     let version = "SELECT version FROM {ns}.schema_version";
-    assert_eq!([postgres.query(version), cassandra.query(version)], [[json!([1])], [json!([1])]]);
+    assert_eq!([postgres.query(version), cassandra.query(version)], [[json!([2])], [json!([2])]]);
 
     let upgrade = "INSERT INTO {ns}.schema_version (version) VALUES (99)";
     postgres.execute(upgrade);

@@ -34,7 +34,7 @@ Examples:
   consumer verify                          prove that each store holds what the topics call for
   consumer dead-letters list
 
-Exit status: 0 done, 1 failed or different, 2 wrong usage, 3 some input was rejected.";
+Exit status: 0 done, 1 failed or different, 2 wrong usage, 3 some input was rejected, 4 not all could be proved.";
 
 /// Stores the plays on Kafka in Postgres, Cassandra and a Parquet lake. With no command, it runs until stopped.
 #[derive(Parser)]
@@ -60,7 +60,7 @@ enum Command {
     Report(commands::report::Options),
     /// Show each store's position, lag, newest event, members and dead letters
     Status(status::Options),
-    /// Compare each store's rows with those that the topics call for; status 1 if they differ
+    /// Compare each store's rows with those that the history calls for; status 1 if they differ, 4 if records are gone
     Verify(commands::verify::Options),
     /// Look at the records that could not be stored
     #[command(subcommand)]
@@ -71,7 +71,7 @@ enum Command {
     Rebuild(Consent),
     /// Remove the namespace's tables, groups and topics; with --sink, only that store's tables and group
     Drop(destroy::Options),
-    /// Print the statements that create the tables, for an administrator
+    /// Print the statements that create or upgrade the tables, for an administrator
     Schema(schema::Options),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -96,7 +96,9 @@ async fn run(cli: &Cli) -> Result<ExitCode> {
         Some(Command::Query(options)) => query::run(options, &cli.stores, namespace).await?,
         Some(Command::Report(options)) => commands::report::run(options, &cli.stores, &*cluster()?).await?,
         Some(Command::Status(options)) => return status::run(options, &*cluster()?, &stores()?).await,
-        Some(Command::Verify(options)) => return commands::verify::run(options, &*cluster()?, &stores()?).await,
+        Some(Command::Verify(options)) => {
+            return commands::verify::run(options, &*cluster()?, &stores()?, cli.stores.sink.is_empty()).await;
+        }
         Some(Command::DeadLetters(action)) => return dead_letters::run(action, &*cluster()?).await,
         Some(Command::AcceptGap(consent)) => accept_gap::run(consent, &*cluster()?, &named_stores()?).await?,
         Some(Command::Rebuild(consent)) => rebuild::run(consent, &cli.consume, &cluster()?, &named_stores()?).await?,

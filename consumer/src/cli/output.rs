@@ -4,11 +4,9 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use comfy_table::presets::ASCII_MARKDOWN;
-use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 use sparkify_runtime::{Stdout, printable};
-use sparkify_schemas::Value;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -83,21 +81,6 @@ impl Serialize for Sheet {
     }
 }
 
-pub fn json(value: Value) -> Json {
-    match value {
-        Value::Null => Json::Null,
-        Value::Int(number) => number.into(),
-        Value::BigInt(number) => number.into(),
-        Value::Double(number) => number.into(),
-        Value::Text(text) => text.into(),
-        Value::Time(micros) => {
-            Timestamp::from_microsecond(micros).map_or(micros.into(), |time| time.to_string().into())
-        }
-        Value::Uuid(id) => uuid::Uuid::from_bytes(id).to_string().into(),
-    }
-}
-
-/// A cell as text, with no JSON quotes or `null`.
 fn plain(cell: &Json) -> String {
     match cell {
         Json::Null => String::new(),

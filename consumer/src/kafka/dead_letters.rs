@@ -1,31 +1,32 @@
 //! Sends to and reads from the dead-letter topic.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use hashbrown::HashSet;
-use rdkafka::Message;
+use prometheus::IntCounter;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use sparkify_runtime::{Cluster, DeadLetter, KafkaSettings};
-use sparkify_schemas::Rejection;
+use sparkify_schemas::{Kind, Message, Rejection};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Cursor, read_all};
-use crate::store::position::Source;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+const COUNT_EVERY: Duration = Duration::from_secs(10);
 
-pub fn dead_letter_id(source: &Source, offset: i64) -> String {
-    format!("{}/{}/{offset}", source.topic_id, source.partition)
+pub fn dead_letter_id(message: &Message) -> String {
+    format!("{}/{}/{}", message.topic_id, message.partition, message.offset)
 }
 
-pub fn dead_letter(source: &Source, record: &impl Message, rejection: Rejection) -> DeadLetter {
-    let place = format!("{}/{}/{}", record.topic(), source.partition, record.offset());
-    let bytes = record.payload().unwrap_or_default();
-    DeadLetter::new(dead_letter_id(source, record.offset()), place, source.kind, rejection, bytes)
+pub fn dead_letter(kind: Kind, message: &Message, rejection: Rejection) -> DeadLetter {
+    let place = format!("{}/{}/{}", message.topic, message.partition, message.offset);
+    DeadLetter::new(dead_letter_id(message), place, kind, rejection, message.value)
 }
 
 /// Connects when the first letter comes, which for most processes is never.
@@ -77,17 +78,38 @@ fn is_too_large(outcome: &Result<(), KafkaError>) -> bool {
 
 /// Visits each dead letter once for each reason given for it, however often it was written.
 ///
-/// Returns whether the topic still has all its records.
-pub async fn read_dead_letters(cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<bool> {
+/// Returns whether the topic still has all its records. Blocks.
+pub fn read_dead_letters(cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<bool> {
     let Some(topic) = cluster.topic(&cluster.settings().namespace.dead_letters())? else { return Ok(true) };
-    let cursors =
-        (0..).zip(&topic.offsets).map(|(partition, held)| Cursor::new(topic.name.clone(), partition, held.clone()));
+    let cursors = (0..)
+        .zip(&topic.offsets)
+        .map(|(partition, held)| Cursor::new(topic.name.clone(), partition, held.clone(), None));
     let mut seen = HashSet::new();
-    read_all(cluster.settings(), cursors.collect(), async |_, message| {
+    read_all(cluster.settings(), cursors.collect(), |_, message| {
         let letter = DeadLetter::read(message);
         let is_new = seen.insert(xxh3_128(format!("{}\0{}", letter.id, letter.reason).as_bytes()));
         if is_new { visit(letter) } else { Ok(()) }
-    })
-    .await?;
+    })?;
     Ok(topic.offsets.iter().all(|held| held.start == 0))
+}
+
+/// Adds to the counters each record that any program writes to the topic from now on, as long as the process lives.
+///
+/// A brief replay ends before anyone scrapes it, so its bad lines are seen only here.
+pub fn count_dead_letters(cluster: Arc<Cluster>, counters: Vec<IntCounter>) {
+    let records_so_far = move || {
+        let topic = cluster.topic(&cluster.settings().namespace.dead_letters()).ok()?;
+        Some(topic.iter().flat_map(|topic| &topic.offsets).map(|held| held.end as u64).sum::<u64>())
+    };
+    thread::spawn(move || {
+        let mut counted = None;
+        loop {
+            if let Some(now) = records_so_far() {
+                let added = now.saturating_sub(counted.unwrap_or(now));
+                counters.iter().for_each(|counter| counter.inc_by(added));
+                counted = Some(now);
+            }
+            thread::sleep(COUNT_EVERY);
+        }
+    });
 }

@@ -3,6 +3,7 @@
 mod dead_letters;
 mod feed;
 mod group;
+mod lag;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +14,10 @@ use rdkafka::client::Client;
 use sparkify_runtime::Cluster;
 use sparkify_schemas::Kind;
 
-pub use self::dead_letters::{DeadLetterSender, dead_letter, dead_letter_id, read_dead_letters};
-pub use self::feed::{Cursor, Feed, read_all};
-pub use self::group::{Assignment, Group};
+pub use self::dead_letters::{DeadLetterSender, count_dead_letters, dead_letter, dead_letter_id, read_dead_letters};
+pub use self::feed::{Cursor, Feed, Silence, identify, read_all};
+pub use self::group::{Group, Share};
+pub use self::lag::{LagGauges, Sighting, watch_topics};
 use crate::store::position::{Extents, Source};
 
 /// What the topics of these kinds hold now. Blocks.
@@ -29,18 +31,6 @@ pub fn extents(cluster: &Cluster, kinds: &[Kind]) -> Result<Extents> {
         extents.extend((0..).map(source).zip(topic.offsets.iter().cloned()));
     }
     Ok(extents)
-}
-
-pub fn message<'a>(source: &'a Source, record: &'a impl rdkafka::Message) -> sparkify_schemas::Message<'a> {
-    sparkify_schemas::Message {
-        topic: record.topic(),
-        topic_id: &source.topic_id,
-        partition: source.partition,
-        offset: record.offset(),
-        kafka_time: record.timestamp().to_millis(),
-        key: record.key(),
-        value: record.payload().unwrap_or_default(),
-    }
 }
 
 /// Runs blocking calls without holding up the thread's other tasks.

@@ -29,19 +29,29 @@ fn digest(key: MatchKey) -> Digest {
 impl Catalogue {
     /// Says whether the song now gives its artist's row. A song id may be added again only with the same content.
     pub fn add(&mut self, song: &Song) -> Result<bool> {
-        let (song_id, artist_id) = (self.ids.id(&song.song_id), self.ids.id(&song.artist_id));
-        let is_lowest = |other: Option<TextId>| other.is_none_or(|other| *song.song_id < *self.ids.get(other));
-        if let Some(key) = song.match_key().map(digest)
-            && is_lowest(self.links.get(&key).map(|(other, _)| *other))
-        {
-            self.links.insert(key, (song_id, artist_id));
+        if let Some(key) = song.match_key() {
+            self.offer(key, Link { song_id: &song.song_id, artist_id: &song.artist_id });
         }
-        let gives_artist = is_lowest(self.artists.get(&artist_id).map(|(other, _)| *other));
+        let (song_id, artist_id) = (self.ids.id(&song.song_id), self.ids.id(&song.artist_id));
+        let gives_artist = self.is_lowest(&song.song_id, self.artists.get(&artist_id).map(|(rival, _)| *rival));
         if gives_artist {
             let row = postcard::to_extend(&tables::artist(song), Vec::new())?;
             self.artists.insert(artist_id, (song_id, row.into()));
         }
         Ok(gives_artist)
+    }
+
+    /// Makes the song that of the plays with this key, unless one with a lower id is.
+    pub fn offer(&mut self, key: MatchKey, song: Link) {
+        let key = digest(key);
+        if self.is_lowest(song.song_id, self.links.get(&key).map(|(rival, _)| *rival)) {
+            self.links.insert(key, (self.ids.id(song.song_id), self.ids.id(song.artist_id)));
+        }
+    }
+
+    /// Ids are compared byte by byte.
+    fn is_lowest(&self, song_id: &str, rival: Option<TextId>) -> bool {
+        rival.is_none_or(|rival| song_id < self.ids.get(rival))
     }
 
     pub fn link(&self, play: Option<MatchKey>) -> Option<Link<'_>> {

@@ -1,22 +1,30 @@
 //! What a store must do, and all that the worker and the commands know of one.
+//!
+//! A connection serves three callers, each through its own trait: the worker is a [`Writer`]'s, `verify` an
+//! [`Auditor`]'s, and `rebuild` and `drop` an [`Admin`]'s. These rules hold for all of them:
+//!
+//! - A call may be abandoned at any await, or the process killed. The store must then be as a later start can mend.
+//! - After any error but [`Moved`] and [`NoTables`], the connection is dropped.
+//! - An error is never about a record, and is retried unless it is [`sparkify_runtime::Permanent`].
+//! - Only [`Writer::prepare`] creates or upgrades anything.
 
-use std::cell::Cell;
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use sparkify_schemas::tables::STAGING_EVENTS;
-use sparkify_schemas::{Kind, Table, Value};
+use sparkify_schemas::{Kind, Needs, Table, Value};
 
-use crate::store::batch::Batch;
-use crate::store::position::{Advance, Positions};
+use super::batch::Batch;
+use super::position::{Advance, Extents, Positions};
+use super::quality::Quality;
 
 /// What is known of a kind of store without connecting to it.
 pub struct Profile {
     /// Names its consumer group and labels its metrics.
     pub name: &'static str,
-    pub kinds: &'static [Kind],
+    /// Each comes before the tables that it refers to. The first has a row for each play.
     pub tables: &'static [&'static Table],
     /// A batch grows with the backlog up to this much memory. One is filled while another is written.
     pub batch_bytes: usize,
@@ -28,64 +36,95 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Whether batches must carry each valid record as a row of the staging tables.
-    pub fn stages_records(&self) -> bool {
-        self.tables.contains(&STAGING_EVENTS)
+    /// The kinds of record that its tables are made from, songs first.
+    pub fn kinds(&self) -> Vec<Kind> {
+        let is_read = |kind: &Kind| self.tables.iter().any(|table| table.kinds().contains(kind));
+        [Kind::Song, Kind::Event].into_iter().filter(is_read).collect()
+    }
+
+    pub fn needs(&self) -> Needs {
+        self.tables.iter().map(|table| table.needs()).fold(Needs::Essentials, Needs::max)
     }
 }
 
-/// A connection to a store. After any error it is dropped, and the position is read again on a new one.
 #[async_trait(?Send)]
-pub trait Sink {
-    /// Creates what is missing, safely beside other processes doing the same.
+pub trait Tracked {
+    /// How far the store has got. It changes nothing, and fails with [`NoTables`] if any table is missing.
+    async fn progress(&mut self) -> Result<Progress>;
+}
+
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub positions: Positions,
+    /// While late songs have yet to reach older plays, the earlier positions whose effects are complete. Most stores
+    /// do that in the same write, and so never have any.
+    pub settled: Option<Positions>,
+}
+
+#[async_trait(?Send)]
+pub trait Writer: Tracked {
+    /// Creates what is missing and upgrades an earlier format, safely beside other processes doing the same.
     ///
-    /// If a table was missing, every position returns to 0, so that the topics fill it again.
-    async fn prepare(&mut self) -> Result<()>;
+    /// If a table was lost, every position is [rewound](super::position::Position::rewound) first, so that the history
+    /// fills it again. An upgrade needs no records, but may ask again for those that are `in_kafka`.
+    async fn prepare(&mut self, in_kafka: &Extents) -> Result<()>;
 
-    /// Fails with [`NoTables`] if any table is missing.
-    async fn positions(&mut self) -> Result<Positions>;
-
-    /// Stores the batch and makes the advances.
+    /// Stores the batch, which may be empty, and makes the advances. Storing a batch twice is the same as once.
     ///
     /// A position may never become durable before the rows that it covers. If the store is not at each advance's `from`,
-    /// this fails with [`crate::store::position::Moved`], and whatever it wrote must not have replaced newer rows.
+    /// this fails with [`Moved`], and whatever it wrote must not have replaced newer rows.
     async fn write(&mut self, batch: Batch, advances: &[Advance]) -> Result<Written>;
 
-    /// Set after each step of a write whose work has no bound, to show that it is slow and not hung.
-    fn pulse(&self) -> Pulse {
-        Pulse::default()
-    }
+    /// Does about a second of the work that writes put off, if any is due. With `is_urgent`, all of it is due.
+    async fn upkeep(&mut self, is_urgent: bool) -> Result<Written>;
 
-    /// Whether songs that the positions cover have yet to reach older plays. Most stores do that in the same write.
-    async fn has_deferred_work(&mut self) -> Result<bool> {
-        Ok(false)
-    }
+    /// It must beat every second or so during any call that is getting on, however long the call takes.
+    fn pulse(&self) -> Pulse;
+}
 
-    /// Does about a second of that work, if there is any and it is due or `urgent`.
-    async fn do_deferred_work(&mut self, _urgent: bool) -> Result<Written> {
-        Ok(Written::default())
-    }
-
+#[async_trait(?Send)]
+pub trait Auditor: Tracked {
     /// Visits every row. Whatever the positions covered when the scan began must be seen.
     async fn scan(&mut self, table: &'static Table, visit: &mut Visit<'_>) -> Result<()>;
 
-    /// Checks that need no topics. A store whose tables do not refer to each other has none.
+    /// Checks that need no records. A store whose tables do not refer to each other has none.
     async fn quality(&mut self) -> Result<Option<Quality>>;
 
-    /// Writes whole rows and deletes others, without undoing anything stored since the mend was worked out.
+    /// Writes whole rows and deletes others. Any record at or past the mend's positions must still win over it.
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()>;
+}
+
+#[async_trait(?Send)]
+pub trait Admin: Tracked {
+    /// What [`Admin::destroy`] would remove.
+    async fn inventory(&mut self) -> Result<Vec<String>>;
 
     /// Empties the tables and forgets the positions. Grants, and views that users built on the tables, stay.
     async fn clear(&mut self) -> Result<()>;
-
-    /// What [`Sink::destroy`] would remove.
-    async fn inventory(&mut self) -> Result<Vec<String>>;
 
     /// Removes what we created, and nothing else.
     async fn destroy(&mut self) -> Result<()>;
 }
 
-pub type Pulse = Rc<Cell<bool>>;
+/// A connection to a store, in all its roles.
+pub trait Connection: Writer + Auditor + Admin {}
+
+impl<C: Writer + Auditor + Admin> Connection for C {}
+
+/// Tells a call that is slow from one that hangs.
+#[derive(Clone, Default)]
+pub struct Pulse(Arc<AtomicBool>);
+
+impl Pulse {
+    pub fn beat(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether it has beaten since this was last asked.
+    pub fn has_beaten(&self) -> bool {
+        self.0.swap(false, Ordering::Relaxed)
+    }
+}
 
 pub type Visit<'v> = dyn FnMut(&[Value]) -> Result<()> + 'v;
 
@@ -94,10 +133,8 @@ pub struct Mend<'a> {
     pub put: Vec<Vec<Value<'a>>>,
     /// Primary keys.
     pub delete: Vec<Vec<Value<'a>>>,
-    /// The store's positions when its rows were compared.
+    /// The store's positions when its rows were compared. If it has moved since, the mend fails with [`Moved`].
     pub positions: &'a Positions,
-    /// Epoch microseconds. The mend takes account of every record sent before then.
-    pub as_of: i64,
 }
 
 #[derive(Default)]
@@ -109,36 +146,17 @@ pub struct Written {
     pub unmatched: u64,
 }
 
-#[derive(serde::Serialize)]
-pub struct Quality {
-    pub plays: u64,
-    pub matched_plays: u64,
-    pub checks: Vec<Check>,
-}
+/// The store is not where its reader believed: another member wrote, or it was restored.
+#[derive(Debug)]
+pub struct Moved;
 
-impl Quality {
-    pub const RULES: [&'static str; 7] = [
-        "songplay_id is unique",
-        "a play has both ids or neither",
-        "songplays.user_id is in users",
-        "songplays.start_time is in time",
-        "songplays.song_id is in songs",
-        "songplays.artist_id is in artists",
-        "songs.artist_id is in artists",
-    ];
-
-    /// `violations` counts the rows that break each of the [`Quality::RULES`].
-    pub fn new(plays: u64, matched_plays: u64, violations: [u64; 7]) -> Quality {
-        let checks = Quality::RULES.into_iter().zip(violations).map(|(rule, violations)| Check { rule, violations });
-        Quality { plays, matched_plays, checks: checks.collect() }
+impl fmt::Display for Moved {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("the store refused a write, as if another process had moved its position")
     }
 }
 
-#[derive(serde::Serialize)]
-pub struct Check {
-    pub rule: &'static str,
-    pub violations: u64,
-}
+impl std::error::Error for Moved {}
 
 /// The store lacks some of its tables: no consumer has run yet, or they were dropped.
 #[derive(Debug)]

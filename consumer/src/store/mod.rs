@@ -9,6 +9,7 @@ pub mod lake;
 mod ownership;
 pub mod position;
 pub mod postgres;
+pub mod quality;
 mod secure;
 
 use std::fmt;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sparkify_runtime::{Namespace, Usage};
 
-use crate::store::contract::{Profile, Sink};
+use crate::store::contract::{Connection, Profile};
 
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
@@ -100,7 +101,7 @@ impl Store {
         }
     }
 
-    pub async fn open(&self) -> Result<Box<dyn Sink>> {
+    pub async fn open(&self) -> Result<Box<dyn Connection>> {
         Ok(match self {
             Store::Postgres(settings) => Box::new(settings.connect().await?),
             Store::Cassandra(settings) => Box::new(settings.connect().await?),
@@ -109,8 +110,8 @@ impl Store {
     }
 
     /// Does one command's work on a new connection, and names the store in any error.
-    pub async fn with<T>(&self, work: impl AsyncFnOnce(&mut dyn Sink) -> Result<T>) -> Result<T> {
-        visit(self, self.open(), async |sink| work(&mut **sink).await).await
+    pub async fn with<T>(&self, work: impl AsyncFnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {
+        visit(self, self.open(), async |store| work(&mut **store).await).await
     }
 }
 

@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
-use sparkify_schemas::{Kind, TS_RANGE};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use sparkify_schemas::Kind;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// A Kafka time further ahead of our clock than this comes from a wrong clock.
+const CLOCK_TOLERANCE_MS: i64 = 60_000;
 
 /// One partition of one topic. A topic that is deleted and made again has another id, and so other sources.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +31,12 @@ impl Source {
     }
 }
 
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "partition {} of {}", self.partition, self.topic())
+    }
+}
+
 pub fn topic_label(kind: Kind) -> &'static str {
     match kind {
         Kind::Event => "events",
@@ -32,26 +44,80 @@ pub fn topic_label(kind: Kind) -> &'static str {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Position {
-    /// Every record before this offset is stored, not a play, or on the dead-letter topic.
+    /// Every record before this offset is stored, not a play, on the dead-letter topic, or in an accepted gap.
     pub next_offset: i64,
-    /// The greatest `ts` of the events before `next_offset`.
+    /// The time of the newest event before `next_offset`.
     pub newest_ts: Option<i64>,
     /// That of the last record read. Only a store that orders its writes by stamps keeps it.
     pub stamp: i64,
+    /// A broker that is restored from a copy gives its offsets to other records, which only this can show.
+    pub last: Option<LastRecord>,
+    /// An upgrade asked for the records before this offset once more. Those that are gone are no gap.
+    pub rereads_until: i64,
+    /// The gaps that an operator let the store go past.
+    pub accepted: Vec<Gap>,
+}
+
+/// The fields of a [`Position`] that the databases keep as JSON, in the column `details`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Details {
+    last: Option<LastRecord>,
+    rereads_until: i64,
+    accepted: Vec<Gap>,
 }
 
 impl Position {
+    pub fn details(&self) -> String {
+        let details = Details { last: self.last, rereads_until: self.rereads_until, accepted: self.accepted.clone() };
+        serde_json::to_string(&details).expect("numbers and lists are valid JSON")
+    }
+
+    /// A position with the fields that [`Position::details`] gave, and the others at their defaults.
+    pub fn from_details(json: Option<&str>) -> Result<Position> {
+        let details = serde_json::from_str(json.unwrap_or("{}")).context("`positions.details` is damaged")?;
+        let Details { last, rereads_until, accepted } = details;
+        Ok(Position { last, rereads_until, accepted, ..Position::default() })
+    }
+
+    /// The position from which a lost table is filled again. It forgets nothing that shows a loss of records.
+    pub fn rewound(&self) -> Position {
+        Position { next_offset: 0, stamp: 0, rereads_until: 0, ..self.clone() }
+    }
+
+    /// The store has had records up to this offset, even if it has been rewound since.
+    pub fn furthest(&self) -> i64 {
+        self.next_offset.max(self.rereads_until).max(self.last.map_or(0, |last| last.offset + 1))
+    }
+
     /// Gives the next record its stamp: epoch microseconds near its Kafka time, above all before it in the partition.
     ///
-    /// It depends on the records alone, so a member that wakes late writes old records with their old stamps, and loses.
-    /// Each partition has its own residue, so two versions of a row never tie and blend.
-    pub fn next_stamp(&mut self, sent_ms: i64, partition: i32, partitions: usize) -> i64 {
-        let earliest = (sent_ms.clamp(0, TS_RANGE.end) * 1000).max(self.stamp + 1);
+    /// It follows from the records, so a member that wakes late writes old records with their old stamps, and loses.
+    /// Each partition has its own residue, so two versions of a row never tie and blend. A Kafka time in the future is
+    /// ignored, since every later stamp would have to exceed it.
+    pub fn next_stamp(&mut self, kafka_ms: Option<i64>, now_ms: i64, partition: i32, partitions: usize) -> i64 {
+        let believed_ms = kafka_ms.filter(|&time| (0..=now_ms + CLOCK_TOLERANCE_MS).contains(&time));
+        let earliest = (believed_ms.unwrap_or(0) * 1000).max(self.stamp + 1);
         let residues = partitions.next_power_of_two() as i64;
         self.stamp = earliest + ((i64::from(partition) - earliest) & (residues - 1));
         self.stamp
+    }
+}
+
+/// What tells a record from any other that may later have its offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastRecord {
+    pub offset: i64,
+    digest: u64,
+}
+
+impl LastRecord {
+    /// The digest is stored, so its recipe may never change.
+    pub fn new(offset: i64, kafka_ms: Option<i64>, value: &[u8]) -> LastRecord {
+        LastRecord { offset, digest: xxh3_64_with_seed(value, kafka_ms.unwrap_or_default().cast_unsigned()) }
     }
 }
 
@@ -65,7 +131,7 @@ pub fn next_offset(positions: &Positions, source: &Source) -> i64 {
 /// The offsets that each partition holds now.
 pub type Extents = BTreeMap<Source, Range<i64>>;
 
-/// A move of one position, to be made only if the store is still at `from`.
+/// A change of one position, to be made only if the store is still at the offset `from`.
 #[derive(Clone, Debug)]
 pub struct Advance {
     pub source: Source,
@@ -73,51 +139,57 @@ pub struct Advance {
     pub to: Position,
 }
 
-/// The store is not where its reader believed: another member wrote, or it was restored.
-#[derive(Debug)]
-pub struct Moved;
-
-impl fmt::Display for Moved {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("another process moved the store's position")
-    }
-}
-
-impl std::error::Error for Moved {}
-
-/// The store needs records that the topic no longer has.
-#[derive(Debug)]
+/// Records of one partition that the history does not have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
-    pub source: Source,
-    pub next_offset: i64,
-    pub held: Range<i64>,
+    pub cause: Cause,
+    pub offsets: Range<i64>,
 }
 
-impl Gap {
-    pub fn find(extents: &Extents, positions: &Positions) -> Vec<Gap> {
-        let gaps = extents.iter().map(|(source, held)| Gap {
-            source: source.clone(),
-            next_offset: next_offset(positions, source),
-            held: held.clone(),
-        });
-        gaps.filter(|gap| gap.next_offset < gap.held.start || gap.next_offset > gap.held.end).collect()
-    }
-
-    /// Kafka lost the end of the partition, as opposed to retention removing its start.
-    pub fn is_truncation(&self) -> bool {
-        self.next_offset > self.held.end
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// Retention removed the offsets before the store had them.
+    Trimmed,
+    /// Kafka lost the last of the offsets after the store had them, and gives them to other records. How many is not
+    /// known, so the gap spans all that Kafka held.
+    LostTail,
 }
 
 impl fmt::Display for Gap {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Gap { source, next_offset, held } = self;
-        write!(formatter, "partition {} of {}: ", source.partition, source.topic())?;
-        if self.is_truncation() {
-            write!(formatter, "Kafka lost records; it ends at offset {}, but the store is at {next_offset}", held.end)
-        } else {
-            write!(formatter, "retention removed offsets {next_offset} to {} before they were stored", held.start - 1)
+        let (first, last) = (self.offsets.start, self.offsets.end - 1);
+        match self.cause {
+            Cause::Trimmed => write!(formatter, "retention removed offsets {first} to {last} before they were stored"),
+            Cause::LostTail => write!(formatter, "Kafka lost records that were stored, the last at offset {last}"),
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceGap {
+    pub source: Source,
+    pub gap: Gap,
+}
+
+impl SourceGap {
+    /// Moves the position past the gap, and remembers it. After a lost tail, the partition is read again.
+    pub fn acceptance(&self, positions: &Positions) -> Advance {
+        let SourceGap { source, gap } = self;
+        let mut to = positions.get(source).cloned().unwrap_or_default();
+        to.next_offset = match gap.cause {
+            Cause::Trimmed => gap.offsets.end,
+            Cause::LostTail => gap.offsets.start,
+        };
+        (to.last, to.rereads_until) = (None, 0);
+        to.accepted.push(gap.clone());
+        Advance { source: source.clone(), from: next_offset(positions, source), to }
+    }
+}
+
+impl fmt::Display for SourceGap {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}: {}", self.source, self.gap)
     }
 }
 
@@ -129,6 +201,8 @@ mod tests {
 
     use super::*;
 
+    const NOW_MS: i64 = 1_700_000_000_000;
+
     #[test]
     fn stamps_rise_in_a_partition_never_tie_across_partitions_and_stay_near_the_clock() {
         let mut rng = StdRng::seed_from_u64(1);
@@ -137,14 +211,27 @@ mod tests {
             for partition in 0..partitions {
                 let (mut position, mut latest_ms) = (Position::default(), 0);
                 for count in 1..=2000 {
-                    let sent_ms = 1_700_000_000_000 + rng.random_range(-2..3);
+                    let is_wrong = count > 1 && rng.random_bool(0.1);
+                    let sent_ms = NOW_MS + rng.random_range(-2..3);
                     latest_ms = sent_ms.max(latest_ms);
+                    let kafka_ms = if is_wrong { sent_ms + 50 * 60_000 } else { sent_ms };
                     let before = position.stamp;
-                    let stamp = position.next_stamp(sent_ms, partition as i32, partitions);
-                    assert!(stamp > before && stamp >= sent_ms * 1000 && seen.insert(stamp));
+                    let stamp = position.next_stamp(Some(kafka_ms), NOW_MS, partition as i32, partitions);
+                    assert!(stamp > before && seen.insert(stamp));
+                    assert!(is_wrong || stamp >= sent_ms * 1000);
                     assert!(stamp <= latest_ms * 1000 + count * 2 * partitions as i64);
                 }
             }
         }
+    }
+
+    #[test]
+    fn stored_details_keep_their_form() {
+        let accepted = vec![Gap { cause: Cause::LostTail, offsets: 2..5 }];
+        let position =
+            Position { last: Some(LastRecord::new(7, Some(NOW_MS), b"{}")), accepted, ..Position::default() };
+        let json = r#"{"last":{"offset":7,"digest":14677428634057161948},"rereads_until":0,"accepted":[{"cause":"lost_tail","offsets":{"start":2,"end":5}}]}"#;
+        assert_eq!(position.details(), json);
+        assert_eq!(Position::from_details(Some(json)).unwrap(), position);
     }
 }

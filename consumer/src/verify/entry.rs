@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use sparkify_schemas::Value;
+use sparkify_schemas::{Recency, Value};
 
-/// A record on a topic.
+/// A record of the history.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     /// The partition's index among those being verified.
@@ -16,12 +16,22 @@ pub struct Origin {
 pub enum Claim {
     /// The store has this row.
     Stored,
-    /// A record before the store's position calls for it. A greater `rank` wins over a later record.
-    Expected { origin: Origin, rank: Option<sparkify_schemas::Recency> },
+    /// A record before the store's position calls for it.
+    Expected(Origin),
     /// The catalogue as a whole calls for it.
     Derived,
-    /// A record at or past the store's position touches it, and may or may not have been written yet.
+    /// A record at or past the store's position calls for it, and may or may not have been written yet.
     Pending,
+}
+
+/// Who says that the row should be so, and how far that goes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Witness {
+    pub claim: Claim,
+    /// A row is judged if any of its entries belongs to the period being verified.
+    pub is_in_period: bool,
+    /// Songs that are on their way may change what the row takes from the catalogue.
+    pub is_changing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,13 +39,21 @@ pub struct Entry<'a> {
     /// The table's index among the store's.
     pub table: usize,
     pub key: &'a [u8],
-    pub claim: Claim,
+    pub witness: Witness,
+    /// Where the newest play wins, this version's. A greater rank wins over a later record.
+    pub rank: Option<Recency>,
     /// A digest of the other columns, less a play's song and artist ids.
     pub content: [u8; 8],
-    /// A digest of those ids, which cannot be judged while songs are on their way.
+    /// A digest of those ids.
     pub link: Option<[u8; 8]>,
     /// The whole row where it will be needed again, else empty.
     pub row: &'a [u8],
+}
+
+impl Entry<'_> {
+    pub fn claim(&self) -> Claim {
+        self.witness.claim
+    }
 }
 
 /// Replaces the content of `out`.

@@ -1,112 +1,134 @@
-//! Reads the topics, accounts for each record, and enters the rows that it calls for.
+//! Reads the history, accounts for each record, and enters the rows that it calls for.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use hashbrown::HashSet;
-use rdkafka::Message;
 use sparkify_runtime::{Cluster, DeadLetter};
-use sparkify_schemas::tables::ARTISTS;
-use sparkify_schemas::{Content, Decoded, Kind, Recency, Table, Winner};
+use sparkify_schemas::{Content, Decoded, Kind, Message, Rejection, Winner};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::entry::{Claim, Origin};
-use super::ledger::Ledger;
-use super::{Audit, Mode};
-use crate::kafka::{Cursor, DeadLetterSender, dead_letter, dead_letter_id, read_all, read_dead_letters};
-use crate::store::position::next_offset;
+use super::Audit;
+use super::entry::{Claim, Origin, Witness};
+use crate::ingest::{Filter, Records};
+use crate::kafka::{DeadLetterSender, Silence, dead_letter, dead_letter_id, read_dead_letters};
+use crate::store::position::{Position, Positions, next_offset};
 
 /// What the dead-letter topic has.
-pub struct BadRecords {
+pub struct KnownLetters {
     ids: HashSet<u128>,
     is_complete: bool,
 }
 
-impl BadRecords {
-    pub async fn read(cluster: &Cluster) -> Result<BadRecords> {
+impl KnownLetters {
+    pub fn read(cluster: &Cluster) -> Result<KnownLetters> {
         let mut ids = HashSet::new();
         let is_complete = read_dead_letters(cluster, |letter| {
             ids.insert(xxh3_128(letter.id.as_bytes()));
             Ok(())
-        });
-        Ok(BadRecords { is_complete: is_complete.await?, ids })
+        })?;
+        Ok(KnownLetters { ids, is_complete })
     }
+}
+
+/// How far the store has got in one source.
+struct Marks {
+    /// The source's index in the history.
+    source: usize,
+    stored_until: i64,
+    /// Where the records end whose effects on other rows are complete too.
+    settled_until: i64,
+    end: i64,
 }
 
 impl Audit<'_> {
-    pub(super) async fn expect(&mut self, kind: Kind, ledger: &mut Ledger, bad: &mut BadRecords) -> Result<()> {
-        let settings = self.cluster.settings();
-        let extents = self.basis.extents.clone();
-        let (mut cursors, mut sources) = (Vec::new(), Vec::new());
-        for (index, (source, held)) in extents.iter().enumerate().filter(|(_, (source, _))| source.kind == kind) {
-            cursors.push(Cursor::new(settings.namespace.topic(kind), source.partition, held.clone()));
-            sources.push((index, source, next_offset(&self.basis.positions, source)));
+    pub(super) async fn expect(&mut self, kind: Kind) -> Result<()> {
+        let (mut marks, mut from) = (Vec::new(), Positions::new());
+        let settled = self.stored.settled.as_ref().unwrap_or(&self.stored.positions);
+        for (index, (source, end)) in self.history.ends().enumerate().filter(|(_, (source, _))| source.kind == kind) {
+            let (stored_until, settled_until) =
+                (next_offset(&self.stored.positions, source), next_offset(settled, source));
+            marks.push(Marks { source: index, stored_until, settled_until, end });
+            from.insert(source.clone(), Position { next_offset: self.history.start(source), ..Position::default() });
         }
-        let (sender, mut unsent) = (DeadLetterSender::new(settings), Vec::<DeadLetter>::new());
-        read_all(settings, cursors, async |cursor, record| {
-            let (index, source, position) = sources[cursor];
-            let origin = Some(Origin { source: index, offset: record.offset() }).filter(|it| it.offset < position);
-            let has_rows = crate::kafka::message(source, record).decode(kind).map(|it| self.enter(&it, origin, ledger));
-            let account = self.report.account(kind);
-            account.records += 1;
-            match has_rows.map_or_else(|rejection| Ok(Err(rejection)), |entered| entered.map(Ok))? {
-                _ if origin.is_none() => account.pending += 1,
-                // Whether it is stored or a duplicate shows when its row is judged.
-                Ok(true) => {}
-                Ok(false) => account.not_a_play += 1,
-                Err(_) if bad.ids.contains(&xxh3_128(dead_letter_id(source, record.offset()).as_bytes())) => {
-                    account.dead_letter += 1;
-                }
-                Err(_) if !bad.is_complete => {
-                    account.dead_letter += 1;
-                    self.report.expired_dead_letters += 1;
-                }
-                Err(rejection) => {
-                    let letter = dead_letter(source, record, rejection);
-                    self.report.lacks_dead_letter(kind, &letter.source);
-                    if self.mode == Mode::Repair {
-                        self.report.repaired += 1;
-                        unsent.push(letter);
-                    }
-                }
-            }
+        let settings = self.cluster.settings();
+        let mut records = Records::open(settings, self.profile, &self.history, &from)?;
+        let (sender, mut unsent, mut silence) = (DeadLetterSender::new(settings), Vec::new(), Silence::default());
+        while records.has_backlog() {
+            let entered = records.next(Duration::from_millis(20), |index, message| {
+                let is_wanted = message.offset < marks[index].end;
+                is_wanted.then(|| self.account_for(kind, message, &marks[index], &mut unsent))
+            })?;
+            silence.note(entered.flatten().transpose()?.is_some(), settings)?;
             if unsent.len() >= 100 {
                 sender.send(std::mem::take(&mut unsent)).await?;
             }
-            Ok(())
-        })
-        .await?;
+        }
+        records.close_in_background();
         sender.send(unsent).await
     }
 
-    fn index(&self, wanted: &Table) -> Option<usize> {
-        self.profile.tables.iter().position(|layout| layout.name == wanted.name)
-    }
-
-    /// Says whether the record is a song or a play.
-    fn enter(&self, record: &Decoded, origin: Option<Origin>, ledger: &mut Ledger) -> Result<bool> {
-        let link = record.play().and_then(|play| self.catalogue.link(play.match_key()));
-        let mut outcome = Ok(record.play().is_some() || matches!(record.content, Content::Song(_)));
-        for (index, table) in self.profile.tables.iter().enumerate() {
-            table.row_of(record, link, &mut |row| {
-                let rank = match table.winner {
-                    Winner::LatestRecord => None,
-                    Winner::NewestPlay(recency) => recency(row),
-                    Winner::LowestSong => return,
-                };
-                if let Err(error) = ledger.add(index, row, claim(origin, rank)) {
-                    outcome = Err(error);
+    /// A repair's missing dead letters are added to `unsent`.
+    fn account_for(&mut self, kind: Kind, message: Message, marks: &Marks, unsent: &mut Vec<DeadLetter>) -> Result<()> {
+        let is_pending = message.offset >= marks.stored_until;
+        let admitted = Filter::of(self.profile).admit(kind, message);
+        let account = self.findings.account(kind);
+        account.records += 1;
+        account.pending += u64::from(is_pending);
+        match admitted {
+            Ok(record) => {
+                let origin = Origin { source: marks.source, offset: message.offset };
+                let claim = if is_pending { Claim::Pending } else { Claim::Expected(origin) };
+                self.enter(&record, claim, message.offset >= marks.settled_until)
+            }
+            Err(rejection) => {
+                if !is_pending {
+                    unsent.extend(self.account_for_rejection(kind, &message, rejection));
                 }
-            });
+                Ok(())
+            }
         }
-        outcome
     }
 
-    pub(super) fn expect_artists(&self, ledger: &mut Ledger) -> Result<()> {
-        let Some(index) = self.index(ARTISTS) else { return Ok(()) };
-        self.catalogue.artist_rows().try_for_each(|row| ledger.add(index, &row?, Claim::Derived))
+    /// Returns the dead letter if it is missing, and a repair should send it.
+    fn account_for_rejection(&mut self, kind: Kind, message: &Message, rejection: Rejection) -> Option<DeadLetter> {
+        let is_known = self.letters.ids.contains(&xxh3_128(dead_letter_id(message).as_bytes()));
+        if is_known || !self.letters.is_complete {
+            self.findings.account(kind).dead_letter += 1;
+            self.findings.expired_dead_letters += u64::from(!is_known);
+            return None;
+        }
+        let letter = dead_letter(kind, message, rejection);
+        self.findings.lacks_dead_letter(kind, &letter.source);
+        let is_repairing = self.repairs.is_some();
+        self.findings.repaired += u64::from(is_repairing);
+        is_repairing.then_some(letter)
     }
-}
 
-/// `origin` is `None` for a record that the store has not passed.
-fn claim(origin: Option<Origin>, rank: Option<Recency>) -> Claim {
-    origin.map_or(Claim::Pending, |origin| Claim::Expected { origin, rank })
+    /// Whether a play or a song is stored or a duplicate shows later, when its row is judged.
+    fn enter(&mut self, record: &Decoded, claim: Claim, is_unsettled: bool) -> Result<()> {
+        let key = record.play().and_then(|play| play.match_key());
+        let witness = match &record.content {
+            Content::Song(_) => Witness { claim, is_in_period: true, is_changing: is_unsettled },
+            Content::Event(event) => {
+                self.oldest_event = Some(self.oldest_event.map_or(event.ts, |oldest| oldest.min(event.ts)));
+                if event.play.is_none() && claim != Claim::Pending {
+                    self.findings.account(Kind::Event).not_a_play += 1;
+                }
+                let is_in_period = self.period.contains(event.ts);
+                Witness { claim, is_in_period, is_changing: self.songs.is_link_changing(key) }
+            }
+        };
+        let link = self.songs.catalogue.link(key);
+        for (index, table) in self.profile.tables.iter().enumerate() {
+            // Those rows follow from the whole catalogue, and are entered once that is known.
+            if matches!(table.winner, Winner::LowestSong) {
+                continue;
+            }
+            let mut outcome = Ok(());
+            table.row_of(record, link, &mut |row| outcome = self.ledger.add(index, row, witness));
+            outcome?;
+        }
+        Ok(())
+    }
 }

@@ -4,59 +4,96 @@ use std::fs::File;
 use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
-use sparkify_schemas::tables::{SONGPLAYS, SONGS};
-use sparkify_schemas::{Table, Value};
+use sparkify_schemas::tables::SONGS;
+use sparkify_schemas::{Link, Needs, Period, Table, Value, Winner};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::entry::{Claim, Entry, encode};
+use super::entry::{Claim, Entry, Witness, encode};
 
 const RECORDS_PER_BUCKET: u64 = 60_000;
-/// Two ledgers stay within the usual limit of open files.
+/// Both sets of buckets together stay within the usual limit of open files.
 const MOST_BUCKETS: u64 = 400;
 
 pub struct Ledger {
     tables: &'static [&'static Table],
+    period: Period,
     /// Whether expected rows are kept whole, to be written by a repair.
     keeps_rows: bool,
-    buckets: Vec<BufWriter<File>>,
-    scratch: [Vec<u8>; 3],
+    /// The rows of `songs` are judged first, since they decide what the other tables must hold.
+    pub songs: Buckets,
+    pub others: Buckets,
+    key: Vec<u8>,
+    row: Vec<u8>,
+    scratch: Vec<u8>,
 }
 
-/// All the entries of some rows.
+/// All the entries of one row go to one bucket, which is chosen by its key.
+#[derive(Default)]
+pub struct Buckets(Vec<BufWriter<File>>);
+
 pub struct Bucket(Vec<u8>);
 
-fn no_room() -> String {
+pub fn no_room() -> String {
     format!("cannot write temporary files in {}; TMPDIR names another folder", std::env::temp_dir().display())
 }
 
 impl Ledger {
-    pub fn new(tables: &'static [&'static Table], records: u64, keeps_rows: bool) -> Result<Ledger> {
+    pub fn new(tables: &'static [&'static Table], period: Period, keeps_rows: bool, size: Size) -> Result<Ledger> {
+        let (songs, others) = (Buckets::new(size.songs)?, Buckets::new(size.songs + size.events)?);
+        Ok(Ledger { tables, period, keeps_rows, songs, others, key: Vec::new(), row: Vec::new(), scratch: Vec::new() })
+    }
+
+    pub fn add_stored(&mut self, table: usize, values: &[Value]) -> Result<()> {
+        // A row with no time of its own, such as a user's, belongs to a period only through a record that calls for it.
+        let time = self.tables[table].event_time_column().and_then(|column| values[column].millis());
+        let is_in_period = self.period == Period::default() || time.is_some_and(|time| self.period.contains(time));
+        self.add(table, values, Witness { claim: Claim::Stored, is_in_period, is_changing: false })
+    }
+
+    pub fn add(&mut self, index: usize, values: &[Value], witness: Witness) -> Result<()> {
+        let table = self.tables[index];
+        if !witness.is_in_period && table.event_time_column().is_some() {
+            return Ok(());
+        }
+        let link_columns = if table.needs() == Needs::Link { Link::COLUMNS } else { 0 };
+        let (own, link) = values.split_at(values.len() - link_columns);
+        let mut digest =
+            |values: &[Value]| encode(values, &mut self.scratch).map(|()| xxh3_64(&self.scratch).to_le_bytes());
+        let content = digest(&own[table.key_len..])?;
+        let link = if link.iter().all(|value| *value == Value::Null) { None } else { Some(digest(link)?) };
+        let rank = match table.winner {
+            Winner::NewestPlay(recency) => recency(values),
+            Winner::LatestRecord | Winner::LowestSong => None,
+        };
+        encode(&values[..table.key_len], &mut self.key)?;
+        self.row.clear();
+        if table == SONGS || self.keeps_rows && matches!(witness.claim, Claim::Expected(_) | Claim::Derived) {
+            encode(values, &mut self.row)?;
+        }
+        let entry = Entry { table: index, key: &self.key, witness, rank, content, link, row: &self.row };
+        encode(&entry, &mut self.scratch)?;
+        let Buckets(buckets) = if table == SONGS { &mut self.songs } else { &mut self.others };
+        let bucket = xxh3_64(&self.key) % buckets.len() as u64;
+        buckets[bucket as usize].write_all(&self.scratch).with_context(no_room)
+    }
+}
+
+/// About how many records there are of each kind.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub songs: u64,
+    pub events: u64,
+}
+
+impl Buckets {
+    fn new(records: u64) -> Result<Buckets> {
         let count = (records / RECORDS_PER_BUCKET + 1).min(MOST_BUCKETS);
         let buckets = (0..count).map(|_| Ok(BufWriter::with_capacity(32 << 10, tempfile::tempfile()?)));
-        let buckets = buckets.collect::<Result<_>>().with_context(no_room)?;
-        Ok(Ledger { tables, keeps_rows, buckets, scratch: Default::default() })
+        buckets.collect::<Result<_>>().with_context(no_room).map(Buckets)
     }
 
-    pub fn add(&mut self, table: usize, values: &[Value], claim: Claim) -> Result<()> {
-        let layout = self.tables[table];
-        let [key, row, scratch] = &mut self.scratch;
-        let mut digest = |values: &[Value]| encode(values, scratch).map(|()| xxh3_64(scratch).to_le_bytes());
-        let (rest, link) = values.split_at(values.len() - if layout.name == SONGPLAYS.name { 2 } else { 0 });
-        let content = digest(&rest[layout.key_len..])?;
-        let link = link.iter().any(|value| *value != Value::Null).then(|| digest(link)).transpose()?;
-        encode(&values[..layout.key_len], key)?;
-        row.clear();
-        // The songs that the store rightly holds decide what the other tables must hold.
-        if layout.name == SONGS.name || self.keeps_rows && !matches!(claim, Claim::Stored | Claim::Pending) {
-            encode(values, row)?;
-        }
-        encode(&Entry { table, key, claim, content, link, row }, scratch)?;
-        let bucket = xxh3_64(key) % self.buckets.len() as u64;
-        self.buckets[bucket as usize].write_all(scratch).with_context(no_room)
-    }
-
-    pub fn into_buckets(self) -> impl Iterator<Item = Result<Bucket>> {
-        self.buckets.into_iter().map(|bucket| {
+    pub fn read(self) -> impl Iterator<Item = Result<Bucket>> {
+        self.0.into_iter().map(|bucket| {
             let (mut file, mut bytes) = (bucket.into_inner().with_context(no_room)?, Vec::new());
             file.rewind()?;
             file.read_to_end(&mut bytes)?;
@@ -66,7 +103,7 @@ impl Ledger {
 }
 
 impl Bucket {
-    /// Sorted, so that each table's entries stand together, and within them each row's.
+    /// Sorted, so that each row's entries stand together.
     pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
         let (mut entries, mut rest) = (Vec::<Entry>::new(), &self.0[..]);
         while !rest.is_empty() {

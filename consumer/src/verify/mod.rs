@@ -1,128 +1,191 @@
-//! Works out from the topics what a store must hold, compares, and on request mends.
+//! Works out from the history what a store must hold, compares, and on request mends.
 //!
-//! The position is read before the rows and the topics' ends after them. Whatever a running consumer wrote meanwhile
-//! therefore comes from a record between the two, and a row that such a record touches is not held against the store.
+//! The position is read before the rows, and the history after them. Whatever a running consumer wrote meanwhile
+//! therefore comes from a record between the two, so a row may be as such a record makes it, and no other way.
 
-mod basis;
+mod conclusion;
 mod entry;
 mod expected;
+mod findings;
 mod ledger;
-mod report;
+mod repairs;
+mod songs;
 mod verdict;
 
-use anyhow::{Context, Result, bail};
-use sparkify_runtime::Cluster;
-use sparkify_schemas::Kind;
-use sparkify_schemas::tables::{self, ARTISTS, SONGS, STAGING_SONGS};
+use std::mem::take;
 
-pub use self::basis::Basis;
-use self::entry::{Claim, decode};
-use self::ledger::Ledger;
-pub use self::report::Report;
-use self::verdict::{Loss, Verdict, judge};
-use crate::kafka;
-use crate::store::catalogue::Catalogue;
-use crate::store::contract::{Mend, Profile, Sink};
+use anyhow::{Result, ensure};
+use sparkify_runtime::Cluster;
+use sparkify_schemas::tables::SONGS;
+use sparkify_schemas::{Kind, Period, Table, Winner};
+
+use self::entry::{Claim, Entry, Witness, decode};
+use self::expected::KnownLetters;
+pub use self::findings::{Account, Difference, Findings, Proof, TableCounts};
+use self::ledger::{Buckets, Ledger, Size};
+use self::repairs::Repairs;
+use self::songs::Songs;
+use self::verdict::{Doubts, Verdict, judge};
+use crate::ingest::{History, Survey};
+use crate::store::contract::{Auditor, Profile, Progress};
 use crate::store::position::next_offset;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Compare,
-    Repair,
+#[derive(Clone, Copy, Default)]
+pub struct Request {
+    pub period: Period,
+    pub repairs: bool,
+    /// How many rows to name, for each table and kind of difference.
+    pub samples: usize,
 }
 
 struct Audit<'a> {
     cluster: &'a Cluster,
     profile: &'static Profile,
-    mode: Mode,
-    basis: Basis,
-    as_of: i64,
-    catalogue: Catalogue,
-    report: Report,
+    period: Period,
+    stored: Progress,
+    history: History,
+    /// The kinds whose topics may lose records from the middle, where offsets do not show it.
+    compacted: Vec<Kind>,
+    /// The kinds of which the store may have had records that are gone.
+    lost: Vec<Kind>,
+    letters: KnownLetters,
+    ledger: Ledger,
+    songs: Songs,
+    oldest_event: Option<i64>,
+    repairs: Option<Repairs>,
+    findings: Findings,
 }
 
-/// The report is of the store as it was found. It names up to `samples` rows of each table.
+/// The findings are of the store as it was before any repair.
 pub async fn audit(
     cluster: &Cluster,
     profile: &'static Profile,
-    sink: &mut dyn Sink,
-    mode: Mode,
-    samples: usize,
-) -> Result<Report> {
-    let as_of = jiff::Timestamp::now().as_microsecond();
-    let before = kafka::extents(cluster, profile.kinds)?;
-    let positions = sink.positions().await?;
-    let links_lag = sink.has_deferred_work().await?;
-    let new_ledger = |kind| {
-        let stored = positions.iter().filter(|(source, _)| source.kind == kind).map(|(_, at)| at.next_offset);
-        let held = before.iter().filter(|(source, _)| source.kind == kind).map(|(_, held)| held.end);
-        Ledger::new(profile.tables, stored.sum::<i64>().max(held.sum()) as u64, mode == Mode::Repair)
-    };
-    let (mut songs, mut others) = (new_ledger(Kind::Song)?, new_ledger(Kind::Event)?);
+    store: &mut dyn Auditor,
+    request: Request,
+) -> Result<Findings> {
+    let Request { period, repairs, samples } = request;
+    let kinds = profile.kinds();
+    let before = History::look(cluster, &kinds)?;
+    let stored = store.progress().await?;
+    let mut ledger = Ledger::new(profile.tables, period, repairs, size(&before, &stored))?;
     for (index, &table) in profile.tables.iter().enumerate() {
-        let ledger = if [SONGS, STAGING_SONGS].contains(&table) { &mut songs } else { &mut others };
-        sink.scan(table, &mut |row| ledger.add(index, row, Claim::Stored)).await?;
+        store.scan(table, &mut |row| ledger.add_stored(index, row)).await?;
     }
-    let quality = sink.quality().await?;
-    let after = sink.positions().await?;
-    let basis = Basis::new(cluster, profile.kinds, positions)?;
-    if basis.positions.iter().any(|(source, at)| next_offset(&after, source) < at.next_offset)
-        || before.keys().any(|source| !basis.extents.contains_key(source))
-    {
-        bail!("the store was rewound, or a topic made again, while it was being read; run this again");
-    }
+    // These checks cannot be held to a period.
+    let quality = if period == Period::default() { store.quality().await? } else { None };
 
-    let report = Report::new(profile, quality, links_lag, samples);
-    let mut audit = Audit { cluster, profile, mode, basis, as_of, catalogue: Catalogue::default(), report };
-    let mut bad_records = expected::BadRecords::read(cluster).await?;
-    audit.expect(Kind::Song, &mut songs, &mut bad_records).await?;
-    audit.compare(songs, Kind::Song, sink).await?;
-    audit.expect_artists(&mut others)?;
-    audit.expect(Kind::Event, &mut others, &mut bad_records).await?;
-    audit.compare(others, Kind::Event, sink).await?;
-    audit.report.conclude(&audit.basis);
-    Ok(audit.report)
+    let now = store.progress().await?.positions;
+    let history = History::look(cluster, &kinds)?;
+    ensure!(
+        stored.positions.iter().all(|(source, at)| next_offset(&now, source) >= at.next_offset)
+            && before.ends().all(|(source, _)| history.has(source)),
+        "the store was rewound, or a topic made again, while it was being read; run this again"
+    );
+    let survey = Survey::take(cluster, &history, &stored.positions)?;
+    let compacted = History::compacted(cluster, &kinds)?;
+    let is_lost = |kind: &Kind| {
+        history.lost_records(*kind, &stored.positions) > 0
+            || compacted.contains(kind)
+            || survey.gaps.iter().any(|gap| gap.source.kind == *kind)
+    };
+    let mut audit = Audit {
+        cluster,
+        profile,
+        period,
+        lost: kinds.iter().copied().filter(is_lost).collect(),
+        compacted,
+        history,
+        stored,
+        letters: KnownLetters::read(cluster)?,
+        ledger,
+        songs: Songs::default(),
+        oldest_event: None,
+        repairs: repairs.then(|| Repairs::new(profile.tables)).transpose()?,
+        findings: Findings::new(profile, quality, survey.gaps, samples),
+    };
+
+    audit.expect(Kind::Song).await?;
+    let songs = take(&mut audit.ledger.songs);
+    audit.compare(songs)?;
+    audit.expect_artists()?;
+    audit.expect(Kind::Event).await?;
+    let others = take(&mut audit.ledger.others);
+    audit.compare(others)?;
+    audit.repair(store).await?;
+    Ok(audit.conclude())
+}
+
+fn size(history: &History, stored: &Progress) -> Size {
+    let records = |kind| {
+        let held = history.ends().filter(|(source, _)| source.kind == kind).map(|(_, end)| end);
+        let passed = stored.positions.iter().filter(|(source, _)| source.kind == kind).map(|(_, at)| at.furthest());
+        held.sum::<i64>().max(passed.sum()) as u64
+    };
+    Size { songs: records(Kind::Song), events: records(Kind::Event) }
 }
 
 impl Audit<'_> {
-    async fn compare(&mut self, ledger: Ledger, kind: Kind, sink: &mut dyn Sink) -> Result<()> {
-        let songs_are_settled = self.report.pending(Kind::Song) == 0;
-        // With records gone, a stored row may be newer than anything that the topics still say.
-        let only_inserts = self.basis.has_loss();
-        for bucket in ledger.into_buckets() {
-            let bucket = bucket?;
-            for entries in bucket.entries()?.chunk_by(|a, b| a.table == b.table) {
-                let (index, table) = (entries[0].table, self.profile.tables[entries[0].table]);
-                let (is_artists, is_songs) = (table == ARTISTS, table == SONGS);
-                let loss = if is_artists { Loss::default() } else { self.basis.loss(kind) };
-                let (put, delete) = (Vec::new(), Vec::new());
-                let mut mend = Mend { table, put, delete, positions: &self.basis.positions, as_of: self.as_of };
-                for row in entries.chunk_by(|a, b| a.key == b.key) {
-                    let verdict = match judge(row, &loss, songs_are_settled && !self.report.links_lag) {
-                        _ if is_artists && !songs_are_settled => {
-                            Verdict::InFlight(row.iter().find(|entry| entry.claim == Claim::Stored))
-                        }
-                        verdict => verdict,
-                    };
-                    self.report.count(index, row, verdict, &self.basis)?;
-                    if is_songs && let Some(entry) = verdict.standing() {
-                        let values = decode(entry.row)?;
-                        self.catalogue.add(&tables::stored_song(&values).context("a song lacks an id or a title")?)?;
-                    }
-                    match verdict {
-                        _ if self.mode == Mode::Compare => {}
-                        Verdict::Missing(expected) => mend.put.push(decode(expected.row)?),
-                        Verdict::Different(expected) if !only_inserts => mend.put.push(decode(expected.row)?),
-                        Verdict::Extra if !only_inserts => mend.delete.push(decode(row[0].key)?),
-                        _ => {}
-                    }
-                }
-                if !(mend.put.is_empty() && mend.delete.is_empty()) {
-                    sink.mend(&mend).await?;
-                    self.report.repaired += (mend.put.len() + mend.delete.len()) as u64;
-                }
+    fn expect_artists(&mut self) -> Result<()> {
+        let Some(index) = self.profile.tables.iter().position(|table| matches!(table.winner, Winner::LowestSong))
+        else {
+            return Ok(());
+        };
+        let witness = Witness { claim: Claim::Derived, is_in_period: true, is_changing: false };
+        self.songs.catalogue.artist_rows().try_for_each(|row| self.ledger.add(index, &row?, witness))
+    }
+
+    fn compare(&mut self, buckets: Buckets) -> Result<()> {
+        for bucket in buckets.read() {
+            for entries in bucket?.entries()?.chunk_by(|a, b| (a.table, a.key) == (b.table, b.key)) {
+                self.compare_row(entries)?;
             }
         }
+        Ok(())
+    }
+
+    fn compare_row(&mut self, entries: &[Entry]) -> Result<()> {
+        let Entry { table: index, key, .. } = entries[0];
+        let table = self.profile.tables[index];
+        let verdict = match judge(entries, self.doubts(table)) {
+            Verdict::Missing(_) | Verdict::Different(_) | Verdict::Extra if self.is_changing_artist(table, key)? => {
+                Verdict::InFlight
+            }
+            verdict => verdict,
+        };
+        if table == SONGS {
+            self.songs.add(entries, verdict)?;
+        }
+        if !entries.iter().any(|entry| entry.witness.is_in_period) {
+            return Ok(());
+        }
+        self.findings.count(entries, verdict, &self.history)?;
+        match (&mut self.repairs, verdict) {
+            (Some(repairs), Verdict::Missing(right) | Verdict::Different(right)) => repairs.put(index, right.row),
+            (Some(repairs), Verdict::Extra) => repairs.delete(index, key),
+            _ => Ok(()),
+        }
+    }
+
+    fn doubts(&self, table: &Table) -> Doubts {
+        Doubts {
+            has_lost_records: table.kinds().iter().any(|kind| self.lost.contains(kind)),
+            may_have_old_links: self.songs.are_changing() && self.lost.contains(&Kind::Song),
+        }
+    }
+
+    fn is_changing_artist(&self, table: &Table, key: &[u8]) -> Result<bool> {
+        let is_changing = |id: &sparkify_schemas::Value| id.text().is_some_and(|id| self.songs.is_artist_changing(id));
+        Ok(matches!(table.winner, Winner::LowestSong) && decode(key)?.iter().any(is_changing))
+    }
+
+    async fn repair(&mut self, store: &mut dyn Auditor) -> Result<()> {
+        let Some(repairs) = self.repairs.take() else { return Ok(()) };
+        // A partition that the store has not begun must be among them, for its records to win over the repair too.
+        let mut positions = self.stored.positions.clone();
+        for source in self.history.in_kafka.keys() {
+            positions.entry(source.clone()).or_default();
+        }
+        self.findings.repaired += repairs.make(store, &positions).await?;
         Ok(())
     }
 }

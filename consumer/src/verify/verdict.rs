@@ -4,157 +4,150 @@ use std::cmp::Reverse;
 
 use super::entry::{Claim, Entry};
 
-/// What a topic no longer has.
-#[derive(Clone, Default)]
-pub struct Loss {
-    /// The partitions, as sources, from which records have gone.
-    pub sources: Vec<usize>,
-    /// The store also holds records of a deleted topic of the same name.
-    pub earlier_topic: bool,
-}
-
-impl Loss {
-    pub fn any(&self) -> bool {
-        self.earlier_topic || !self.sources.is_empty()
-    }
-
-    /// Whether a record that is gone could rightly have won over `expected`.
-    fn could_override(&self, expected: &Entry) -> bool {
-        match expected.claim {
-            Claim::Expected { rank: Some(_), .. } => self.any(),
-            // What is gone from its own partition came before it.
-            Claim::Expected { origin, .. } => self.sources.iter().any(|&source| source != origin.source),
-            _ => false,
-        }
-    }
+/// What the history cannot say about a table's rows.
+#[derive(Clone, Copy, Default)]
+pub struct Doubts {
+    /// Records that give the table rows are gone.
+    pub has_lost_records: bool,
+    /// Songs are changing whose earlier versions may be gone, so it is not known which plays they leave behind.
+    pub may_have_old_links: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict<'e, 'a> {
+    /// These three carry the version that the store should have.
     Right(&'e Entry<'a>),
-    /// This and the next carry the entry that the store should match.
     Missing(&'e Entry<'a>),
     Different(&'e Entry<'a>),
     Extra,
-    /// This and the next carry the stored entry, about which nothing can be said.
-    InFlight(Option<&'e Entry<'a>>),
-    Unaccounted(&'e Entry<'a>),
+    /// The stored row is as a record past the store's position makes it.
+    InFlight,
+    /// Only a record that is gone could call for this stored row.
+    Unproved(&'e Entry<'a>),
+    /// There is no row, and none is due yet.
+    Absent,
 }
 
-impl<'e, 'a> Verdict<'e, 'a> {
-    /// The version that other rows must agree with: the right one if that is known, else the store's.
-    pub fn standing(self) -> Option<&'e Entry<'a>> {
-        match self {
-            Verdict::Right(entry) | Verdict::Missing(entry) | Verdict::Different(entry) => Some(entry),
-            Verdict::Unaccounted(entry) => Some(entry),
-            Verdict::InFlight(entry) => entry,
-            Verdict::Extra => None,
-        }
+pub fn judge<'e, 'a>(entries: &'e [Entry<'a>], doubts: Doubts) -> Verdict<'e, 'a> {
+    let winners = winners(entries);
+    let mut copies = entries.iter().filter(|entry| entry.claim() == Claim::Stored);
+    let (stored, expected) = match (copies.next(), winners.first()) {
+        (None, None) => return Verdict::Absent,
+        (None, Some(expected)) => return Verdict::Missing(expected),
+        (Some(_), Some(expected)) if copies.next().is_some() => return Verdict::Different(expected),
+        (Some(stored), expected) => (stored, expected.copied()),
+    };
+    if let Some(right) = winners.iter().find(|version| version.content == stored.content && version.link == stored.link)
+    {
+        return Verdict::Right(right);
     }
-}
 
-pub fn judge<'e, 'a>(entries: &'e [Entry<'a>], loss: &Loss, checks_links: bool) -> Verdict<'e, 'a> {
-    let mut copies = entries.iter().filter(|entry| entry.claim == Claim::Stored);
-    let (stored, is_repeated) = (copies.next(), copies.next().is_some());
-    let acceptable = acceptable(entries);
-    let equals = |a: &Entry, b: &Entry| a.content == b.content && (a.link == b.link || !checks_links);
-    let right = stored.and_then(|stored| acceptable.iter().find(|entry| equals(entry, stored)));
-    match (stored, acceptable.first()) {
-        _ if let Some(right) = right.filter(|_| !is_repeated) => Verdict::Right(right),
-        _ if entries.iter().any(|entry| entry.claim == Claim::Pending) => Verdict::InFlight(stored),
-        (None, None) => Verdict::InFlight(None),
-        (None, Some(expected)) => Verdict::Missing(expected),
-        (Some(stored), None) if loss.any() => Verdict::Unaccounted(stored),
-        (Some(_), None) => Verdict::Extra,
-        (Some(stored), Some(expected)) if !is_repeated && loss.could_override(expected) => Verdict::Unaccounted(stored),
-        (Some(_), Some(expected)) => Verdict::Different(expected),
+    let could_win = |version: &&Entry| expected.is_none_or(|expected| version.rank >= expected.rank);
+    let pending = entries.iter().filter(|entry| entry.claim() == Claim::Pending).filter(could_win);
+    let mut alike = winners.iter().copied().chain(pending).filter(|version| version.content == stored.content);
+    if alike.clone().any(|version| version.link == stored.link || version.witness.is_changing) {
+        return Verdict::InFlight;
+    }
+    if doubts.may_have_old_links && alike.next().is_some() {
+        return Verdict::Unproved(stored);
+    }
+    match expected {
+        // What is gone came earlier than what remains, so it can have won only by its rank.
+        Some(expected) if doubts.has_lost_records && stored.rank > expected.rank => Verdict::Unproved(stored),
+        Some(expected) => Verdict::Different(expected),
+        None if doubts.has_lost_records => Verdict::Unproved(stored),
+        None => Verdict::Extra,
     }
 }
 
 /// Of the versions with the greatest rank, the latest in each partition. Partitions have no order among them.
-fn acceptable<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<&'e Entry<'a>> {
-    let order = |entry: &Entry| match entry.claim {
-        Claim::Expected { origin, rank } => Some((Reverse(rank), origin.source, Reverse(origin.offset))),
-        Claim::Derived => Some((Reverse(None), 0, Reverse(0))),
+pub fn winners<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<&'e Entry<'a>> {
+    let place = |entry: &Entry| match entry.claim() {
+        Claim::Expected(origin) => Some((origin.source, origin.offset)),
+        Claim::Derived => Some((0, 0)),
         Claim::Stored | Claim::Pending => None,
     };
-    let Some((best, ..)) = entries.iter().filter_map(order).min() else { return Vec::new() };
-    let mut versions: Vec<_> =
-        entries.iter().filter(|entry| order(entry).is_some_and(|(rank, ..)| rank == best)).collect();
-    versions.sort_unstable_by_key(|entry| order(entry));
-    versions.dedup_by_key(|entry| order(entry).map(|(_, source, _)| source));
+    let mut versions: Vec<_> = entries.iter().filter(|entry| place(entry).is_some()).collect();
+    let best_rank = versions.iter().map(|version| version.rank).max();
+    versions.retain(|version| Some(version.rank) == best_rank);
+    versions.sort_unstable_by_key(|version| Reverse(place(version)));
+    versions.dedup_by_key(|version| place(version).map(|(source, _)| source));
     versions
 }
 
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;
+    use sparkify_schemas::{PlayKey, Recency};
 
-    use super::super::entry::Origin;
+    use super::super::entry::{Origin, Witness};
     use super::*;
 
-    fn entry(claim: Claim, content: u8) -> Entry<'static> {
-        Entry { table: 0, key: b"k", claim, content: [content; 8], link: None, row: &[] }
+    const LOSS: Doubts = Doubts { has_lost_records: true, may_have_old_links: false };
+
+    fn claiming(claim: Claim, entry: Entry<'static>) -> Entry<'static> {
+        Entry { witness: Witness { claim, ..entry.witness }, ..entry }
     }
 
-    /// Random versions of one row, in an order in which a store might meet them, and the version that it then holds.
-    fn history(rng: &mut StdRng) -> (Vec<Entry<'static>>, u8) {
+    /// Random versions of one row, in an order in which a store might meet them.
+    fn history(rng: &mut StdRng, partitions: usize) -> Vec<Entry<'static>> {
         let is_ranked = rng.random();
-        let (mut versions, mut held) = (Vec::new(), (None, 0));
-        for content in 0..rng.random_range(1..8) {
-            let rank = Some(sparkify_schemas::Recency::of(
-                sparkify_schemas::PlayKey { ts: rng.random_range(0..3), user_id: 0, session_id: 0, item_in_session: 0 },
-                None,
-            ))
-            .filter(|_| is_ranked);
-            let origin = Origin { source: rng.random_range(0..3), offset: content.into() };
-            versions.push(entry(Claim::Expected { origin, rank }, content));
-            held = held.max((rank, content));
-        }
-        (versions, held.1)
+        let version = |number: u8| {
+            let key = PlayKey { ts: rng.random_range(0..3), user_id: 0, session_id: 0, item_in_session: 0 };
+            let claim = Claim::Expected(Origin { source: rng.random_range(0..partitions), offset: number.into() });
+            let witness = Witness { claim, is_in_period: true, is_changing: false };
+            let rank = Some(Recency::of(key, None)).filter(|_| is_ranked);
+            Entry { table: 0, key: b"k", witness, rank, content: [number; 8], link: None, row: &[] }
+        };
+        (0..8).map(version).collect()
+    }
+
+    /// The row of a store that has met these versions.
+    fn held(versions: &[Entry<'static>]) -> Entry<'static> {
+        claiming(Claim::Stored, *versions.iter().max_by_key(|version| (version.rank, version.content)).unwrap())
+    }
+
+    /// The entries once the versions before `kept` are gone, and those from `passed` are past the store's position.
+    fn seen(versions: &[Entry<'static>], kept: usize, passed: usize, stored: &[Entry<'static>]) -> Vec<Entry<'static>> {
+        let pending = versions[passed..].iter().map(|&version| claiming(Claim::Pending, version));
+        versions[kept..passed].iter().copied().chain(pending).chain(stored.iter().copied()).collect()
     }
 
     #[test]
-    fn a_store_that_follows_the_rules_is_never_called_different_whatever_is_lost() {
+    fn a_store_that_follows_the_rules_is_never_blamed_whatever_is_lost_or_in_flight() {
         let mut rng = StdRng::seed_from_u64(4);
         for _ in 0..5000 {
-            let (mut entries, held) = history(&mut rng);
-            let kept_from: [i64; 3] = std::array::from_fn(|_| rng.random_range(-6..6).max(0));
-            let loss = Loss { sources: (0..3).filter(|&source| kept_from[source] > 0).collect(), earlier_topic: false };
-            entries.retain(
-                |it| matches!(it.claim, Claim::Expected { origin, .. } if origin.offset >= kept_from[origin.source]),
-            );
-            entries.push(entry(Claim::Stored, held));
+            let versions = history(&mut rng, 3);
+            let passed = rng.random_range(1..=8);
+            let (kept, written) = (rng.random_range(0..=passed), rng.random_range(passed..=8));
+            let mut entries = seen(&versions, kept, passed, &[held(&versions[..written])]);
             entries.shuffle(&mut rng);
-            match judge(&entries, &loss, true) {
+            match judge(&entries, Doubts { has_lost_records: kept > 0, ..LOSS }) {
                 Verdict::Right(_) => {}
-                Verdict::Unaccounted(_) => assert!(loss.any()),
+                Verdict::InFlight => assert!(written > passed),
+                Verdict::Unproved(_) => assert!(kept > 0),
                 verdict => panic!("{verdict:?} for {entries:?}"),
             }
         }
     }
 
     #[test]
-    fn a_superseded_changed_repeated_or_absent_row_is_caught() {
+    fn a_row_that_a_remaining_record_calls_for_is_judged_whatever_is_lost_or_in_flight() {
         let mut rng = StdRng::seed_from_u64(5);
         for _ in 0..2000 {
-            let (versions, held) = history(&mut rng);
-            let verdict_with = |contents: &[u8]| {
-                let stored = contents.iter().map(|&content| entry(Claim::Stored, content));
-                format!(
-                    "{:?}",
-                    judge(&versions.iter().copied().chain(stored).collect::<Vec<_>>(), &Loss::default(), true)
-                )
+            let versions = history(&mut rng, 1);
+            let passed = rng.random_range(1..=8);
+            let kept = rng.random_range(0..passed);
+            let right = held(&versions[kept..passed]);
+            let is_different = |stored: &[Entry<'static>]| {
+                matches!(judge(&seen(&versions, kept, passed, stored), LOSS), Verdict::Different(_))
             };
-            assert!(verdict_with(&[]).starts_with("Missing"));
-            assert!(verdict_with(&[99]).starts_with("Different"));
-            assert!(verdict_with(&[held, held]).starts_with("Different"));
-            let source = |content: u8| match versions[usize::from(content)].claim {
-                Claim::Expected { origin, .. } => origin.source,
-                _ => unreachable!(),
-            };
-            for earlier in (0..held).filter(|&earlier| source(earlier) == source(held)) {
-                assert!(verdict_with(&[earlier]).starts_with("Different"));
+            assert!(matches!(judge(&seen(&versions, kept, passed, &[]), LOSS), Verdict::Missing(_)));
+            assert!(is_different(&[Entry { content: [99; 8], ..right }]));
+            assert!(is_different(&[Entry { link: Some([1; 8]), ..right }]));
+            assert!(is_different(&[right, right]));
+            for superseded in versions[kept..passed].iter().filter(|version| version.content != right.content) {
+                assert!(is_different(&[claiming(Claim::Stored, *superseded)]));
             }
         }
     }

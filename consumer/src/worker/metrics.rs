@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use prometheus::core::Collector;
 use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Result,
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
     exponential_buckets,
 };
-use sparkify_schemas::tables::SONGPLAYS;
-use sparkify_schemas::{Kind, Reason};
+use sparkify_schemas::{Kind, Needs, Reason};
 
+use crate::ingest::Tally;
+use crate::kafka::LagGauges;
 use crate::store::contract::{Profile, Written};
 use crate::store::position::topic_label;
 
@@ -20,29 +21,11 @@ const FRESHNESS_BUCKETS: [f64; 19] = [
     86400.0,
 ];
 
-/// What became of a batch's records.
-#[derive(Default)]
-pub struct Tally {
-    pub plays: u64,
-    pub songs: u64,
-    pub not_plays: u64,
-    pub dead_letters: Vec<(Kind, Reason)>,
-    /// The earliest Kafka time of a record, in epoch milliseconds.
-    pub first_sent_ms: Option<i64>,
-}
-
-impl Tally {
-    pub fn records(&self) -> u64 {
-        self.plays + self.songs + self.not_plays + self.dead_letters.len() as u64
-    }
-}
-
 pub struct Metrics {
     records: IntCounterVec,
     rows: IntCounterVec,
     dead_letters: IntCounterVec,
     song_lookups: IntCounterVec,
-    lag: IntGaugeVec,
     freshness: Histogram,
     batch_size: Histogram,
     write_time: Histogram,
@@ -50,37 +33,36 @@ pub struct Metrics {
     pub all_dead_letters: IntCounter,
     pub retries: IntCounter,
     pub rebalances: IntCounter,
-    pub assigned_partitions: IntGauge,
+    pub lag: LagGauges,
     pub store_up: IntGauge,
-    pub kafka_up: IntGauge,
     pub retention_gap: IntGauge,
     /// What keeps `/readyz` off.
     awaited: Mutex<Option<String>>,
 }
 
-fn register<C: Collector + Clone + 'static>(collector: Result<C>) -> Result<C> {
+fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
     let collector = collector?;
-    prometheus::register(Box::new(collector.clone()))?;
+    registry.register(Box::new(collector.clone()))?;
     Ok(collector)
 }
 
 impl Metrics {
-    pub fn register(profile: &Profile) -> Result<Metrics> {
+    pub fn register(registry: &Registry, profile: &Profile) -> Result<Metrics> {
         let opts = |name, help| Opts::new(name, help).namespace("sparkify").const_label("sink", profile.name);
-        let counters = |name, help, labels| register(IntCounterVec::new(opts(name, help), labels));
-        let counter = |name, help| register(IntCounter::with_opts(opts(name, help)));
-        let gauge = |name, help| register(IntGauge::with_opts(opts(name, help)));
+        let counters = |name, help, labels| register(registry, IntCounterVec::new(opts(name, help), labels));
+        let counter = |name, help| register(registry, IntCounter::with_opts(opts(name, help)));
+        let gauge = |name, help| register(registry, IntGauge::with_opts(opts(name, help)));
         let histogram = |name, help, buckets: Result<_>| {
-            register(Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets?)))
+            register(registry, Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets?)))
         };
         let lag = opts("lag_records", "Records not yet stored, in the partitions of this process.");
+        let lag = register(registry, IntGaugeVec::new(lag, &["topic"]))?;
         let last_write = opts("last_write_timestamp_seconds", "When this process last stored a batch; 0 if never.");
         let metrics = Metrics {
             records: counters("records_total", "Records dealt with, by outcome.", &["topic", "outcome"])?,
             rows: counters("rows_written_total", "Rows written, by table.", &["table"])?,
             dead_letters: counters("dead_letters_total", "Records sent to the dead-letter topic.", &["reason"])?,
             song_lookups: counters("song_lookups_total", "Plays looked up in the catalogue when stored.", &["result"])?,
-            lag: register(IntGaugeVec::new(lag, &["topic"]))?,
             freshness: histogram(
                 "freshness_seconds",
                 "From the sending of a batch's oldest record until the batch is stored.",
@@ -88,25 +70,27 @@ impl Metrics {
             )?,
             batch_size: histogram("batch_records", "Records in a batch.", exponential_buckets(1.0, 4.0, 11))?,
             write_time: histogram("write_seconds", "Time to store a batch.", exponential_buckets(0.001, 2.0, 16))?,
-            last_write: register(Gauge::with_opts(last_write))?,
+            last_write: register(registry, Gauge::with_opts(last_write))?,
             all_dead_letters: counter("dead_letter_topic_records_total", "Dead letters added by any program.")?,
             retries: counter("retries_total", "Failures that were followed by another try.")?,
             rebalances: counter("rebalances_total", "Assignments received from the consumer group.")?,
-            assigned_partitions: gauge("assigned_partitions", "Partitions that this process reads.")?,
+            lag: LagGauges {
+                kafka_up: gauge("kafka_up", "1 if Kafka answered the latest look at the topics.")?,
+                assigned_partitions: gauge("assigned_partitions", "Partitions that this process reads.")?,
+                lag: profile.kinds().into_iter().map(|it| (it, lag.with_label_values(&[topic_label(it)]))).collect(),
+            },
             store_up: gauge("store_up", "1 if the store is taking writes, or answering while there are none.")?,
-            kafka_up: gauge("kafka_up", "1 if Kafka answered the latest look at the topics.")?,
             retention_gap: gauge("retention_gap", "1 while the store needs records that Kafka no longer has.")?,
             awaited: Mutex::new(Some(format!("{} to start", profile.name))),
         };
-        for &kind in profile.kinds {
-            metrics.lag(kind);
+        for kind in profile.kinds() {
             metrics.records(kind, "stored");
             metrics.records(kind, "dead_letter");
         }
         metrics.records(Kind::Event, "not_a_play");
-        profile.tables.iter().for_each(|layout| _ = metrics.rows.with_label_values(&[layout.name]));
+        profile.tables.iter().for_each(|table| _ = metrics.rows.with_label_values(&[table.name]));
         Reason::ALL.iter().for_each(|reason| _ = metrics.dead_letters.with_label_values(&[reason.name()]));
-        if profile.tables.contains(&SONGPLAYS) {
+        if profile.needs() == Needs::Link {
             ["matched", "unmatched"].iter().for_each(|result| _ = metrics.song_lookups.with_label_values(&[result]));
         }
         Ok(metrics)
@@ -114,10 +98,6 @@ impl Metrics {
 
     fn records(&self, kind: Kind, outcome: &str) -> IntCounter {
         self.records.with_label_values(&[topic_label(kind), outcome])
-    }
-
-    pub fn lag(&self, kind: Kind) -> IntGauge {
-        self.lag.with_label_values(&[topic_label(kind)])
     }
 
     pub fn stored(&self, tally: &Tally, written: &Written, took: Duration) {
@@ -148,8 +128,8 @@ impl Metrics {
     }
 
     pub fn count_rows(&self, written: &Written) {
-        for (layout, count) in &written.rows {
-            self.rows.with_label_values(&[layout.name]).inc_by(*count);
+        for (table, count) in &written.rows {
+            self.rows.with_label_values(&[table.name]).inc_by(*count);
         }
     }
 

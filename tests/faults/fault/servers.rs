@@ -92,7 +92,7 @@ pub fn fill_postgres(storm: &mut Storm) {
         &storm.pipeline,
         "CREATE FUNCTION {ns}.refuse() RETURNS trigger LANGUAGE plpgsql
          AS $$ BEGIN RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device'; END $$;
-         CREATE TRIGGER refuse BEFORE INSERT ON {ns}.users EXECUTE FUNCTION {ns}.refuse()",
+         CREATE TRIGGER refuse BEFORE INSERT ON {ns}.songplays EXECUTE FUNCTION {ns}.refuse()",
     );
     sit_out_refusals(storm, "No space left on device");
     execute_beside_writers(&storm.pipeline, "DROP FUNCTION {ns}.refuse CASCADE");

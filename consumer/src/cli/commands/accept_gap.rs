@@ -1,52 +1,62 @@
-//! `consumer accept-gap`: the one way past records that Kafka lost before a store had them.
+//! `consumer accept-gap`: the one way past records that Kafka has lost.
 
 use anyhow::Result;
 use sparkify_runtime::Cluster;
 
 use crate::cli::consent::Consent;
 use crate::cli::output::print;
-use crate::kafka;
+use crate::ingest::{History, Survey};
 use crate::store::Store;
 use crate::store::batch::Batch;
-use crate::store::contract::Sink;
-use crate::store::position::{Advance, Gap, Position, Positions, Source};
+use crate::store::contract::{Connection, NoTables, Profile, Writer};
+use crate::store::position::{Cause, Positions, SourceGap};
 
+/// Nothing is changed, in any store, before the operator agrees.
 pub async fn run(consent: &Consent, cluster: &Cluster, stores: &[Store]) -> Result<()> {
+    let (mut items, mut stopped) = (Vec::new(), Vec::new());
     for store in stores {
         let name = store.profile().name;
-        let accept = async |sink: &mut dyn Sink| {
-            let extents = kafka::extents(cluster, store.profile().kinds)?;
-            sink.prepare().await?;
-            let positions = sink.positions().await?;
-            let gaps = Gap::find(&extents, &positions);
-            if gaps.is_empty() {
-                return print(&format!("{name} has no gap"));
-            }
-            let describe = |gap: &Gap| match gap.is_truncation() {
-                true => format!("{gap}. It is read again from its start, which undoes any correction that was lost"),
-                false => gap.to_string(),
-            };
-            consent.ask(&format!("{name} will go on past"), &gaps.iter().map(describe).collect::<Vec<_>>())?;
-            jump(sink, &gaps, &positions).await?;
-            print(&format!("{name} goes on from the oldest records that Kafka has"))
-        };
-        store.with(accept).await?;
+        let gaps = store.with(async |it| find(cluster, store.profile(), it).await).await?;
+        if gaps.is_empty() {
+            print(&format!("{name} has no gap"))?;
+        } else {
+            items.extend(gaps.iter().map(|gap| format!("{name}, {}", describe(gap))));
+            stopped.push((store, gaps));
+        }
+    }
+    if stopped.is_empty() {
+        return Ok(());
+    }
+    consent.ask("These gaps will be accepted, for good", &items)?;
+    for (store, gaps) in stopped {
+        store.with(async |it| accept(cluster, store.profile(), it, &gaps).await).await?;
+        print(&format!("{} goes on from the oldest records that Kafka has", store.profile().name))?;
     }
     Ok(())
 }
 
-/// Moves each position to the start of what its partition holds.
-pub async fn jump(sink: &mut dyn Sink, gaps: &[Gap], positions: &Positions) -> Result<()> {
-    let mut advances = Vec::new();
-    for gap in gaps {
-        let at = positions.get(&gap.source).copied().unwrap_or_default();
-        let to = Position { next_offset: gap.held.start, ..at };
-        advances.push(Advance { source: gap.source.clone(), from: gap.next_offset, to });
-        // The offsets will be used again, so nothing else would tell `verify` that the store outlives these records.
-        let lost = Source { topic_id: format!("{} before truncation", gap.source.topic_id), ..gap.source.clone() };
-        if gap.is_truncation() && !positions.contains_key(&lost) {
-            advances.push(Advance { source: lost, from: 0, to: at });
-        }
+async fn find(cluster: &Cluster, profile: &Profile, store: &mut dyn Connection) -> Result<Vec<SourceGap>> {
+    let positions = match store.progress().await {
+        // Making the tables will rewind it.
+        Err(error) if error.is::<NoTables>() => Positions::new(),
+        progress => progress?.positions,
+    };
+    Ok(Survey::take(cluster, &History::look(cluster, &profile.kinds())?, &positions)?.gaps)
+}
+
+fn describe(gap: &SourceGap) -> String {
+    match gap.gap.cause {
+        Cause::Trimmed => gap.to_string(),
+        Cause::LostTail => format!("{gap}. The partition is read again, which undoes any correction that was lost"),
     }
-    sink.write(Batch::default(), &advances).await.map(drop)
+}
+
+/// Moves the store past the gaps that the operator has seen, as far as retention has widened them since.
+pub async fn accept(cluster: &Cluster, profile: &Profile, store: &mut dyn Writer, seen: &[SourceGap]) -> Result<()> {
+    store.prepare(&History::look(cluster, &profile.kinds())?.in_kafka).await?;
+    let positions = store.progress().await?.positions;
+    let mut gaps = Survey::take(cluster, &History::look(cluster, &profile.kinds())?, &positions)?.gaps;
+    gaps.retain(|now| seen.iter().any(|seen| seen.source == now.source && seen.gap.cause == now.gap.cause));
+    let advances: Vec<_> = gaps.iter().map(|gap| gap.acceptance(&positions)).collect();
+    store.write(Batch::default(), &advances).await.map(drop)
 }

@@ -12,9 +12,10 @@ use tokio::net::TcpListener;
 use tracing::Instrument;
 
 use crate::cli::output::print;
+use crate::kafka;
 use crate::store::Store;
-use crate::worker::Worker;
-use crate::worker::metrics::Metrics;
+use crate::store::contract::Writer;
+use crate::worker::{KafkaInput, Metrics, Worker};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9464";
 
@@ -40,17 +41,21 @@ pub struct Options {
 
 pub async fn run(options: &Options, cluster: &Arc<Cluster>, stores: &[Store]) -> Result<ExitCode> {
     let shutdown = Shutdown::on_signals()?;
-    let metrics = stores.iter().map(|store| Metrics::register(store.profile()).map(Arc::new));
+    let metrics =
+        stores.iter().map(|store| Metrics::register(prometheus::default_registry(), store.profile()).map(Arc::new));
     let metrics: Vec<_> = metrics.collect::<Result<_, _>>()?;
     let watched = metrics.clone();
     sparkify_runtime::serve(listen(options).await?, move || watched.iter().find_map(|store| store.awaited()))?;
 
+    kafka::count_dead_letters(cluster.clone(), metrics.iter().map(|store| store.all_dead_letters.clone()).collect());
+
     let give_up_after = options.until_caught_up.then_some(*options.give_up_after);
     let mut workers = FuturesUnordered::new();
     for (store, metrics) in stores.iter().zip(metrics.iter().cloned()) {
-        let name = store.profile().name;
-        let worker = Worker::new(store.clone(), cluster.clone(), metrics, shutdown.clone(), give_up_after);
-        workers.push(async move { (name, on_own_thread(worker, name).await) });
+        let profile = store.profile();
+        let input = KafkaInput::new(cluster.clone(), profile, store.linger(), metrics.clone());
+        let worker = Worker::new(profile, store.to_string(), input, metrics, shutdown.clone(), give_up_after);
+        workers.push(async move { (profile.name, on_own_thread(worker, store.clone()).await) });
     }
     let mut failure = None;
     let finish = async {
@@ -87,10 +92,12 @@ pub async fn run(options: &Options, cluster: &Arc<Cluster>, stores: &[Store]) ->
 }
 
 /// A runtime each, so that one store's sorting and encoding never delay another's requests.
-async fn on_own_thread(worker: Worker, sink: &'static str) -> Result<u64> {
+async fn on_own_thread(worker: Worker<KafkaInput>, store: Store) -> Result<u64> {
     let work = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(worker.run().instrument(tracing::error_span!("store", sink)));
+        let connect = async || Ok(store.open().await? as Box<dyn Writer>);
+        let span = tracing::error_span!("store", sink = store.profile().name);
+        let outcome = runtime.block_on(worker.run(connect).instrument(span));
         runtime.shutdown_background();
         outcome
     };

@@ -47,29 +47,28 @@ pub struct Filter {
 }
 
 impl Filter {
-    async fn visit(&self, cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
+    fn visit(&self, cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
         let is_wanted = |letter: &DeadLetter| self.reason.as_ref().is_none_or(|reason| *reason == letter.reason);
-        visit_open(cluster, |letter| if is_wanted(&letter) { visit(letter) } else { Ok(()) }).await
+        visit_open(cluster, |letter| if is_wanted(&letter) { visit(letter) } else { Ok(()) })
     }
 }
 
 /// Visits each dead letter that has not been redriven, once. Two passes keep the letters themselves out of memory.
-pub async fn visit_open(cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
+pub fn visit_open(cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
     let mut redriven = HashSet::new();
     read_dead_letters(cluster, |letter| {
         redriven.extend((letter.reason == REDRIVEN).then_some(letter.id));
         Ok(())
-    })
-    .await?;
+    })?;
     let is_open = |letter: &DeadLetter| letter.reason != REDRIVEN && !redriven.contains(&letter.id);
-    read_dead_letters(cluster, |letter| if is_open(&letter) { visit(letter) } else { Ok(()) }).await.map(drop)
+    read_dead_letters(cluster, |letter| if is_open(&letter) { visit(letter) } else { Ok(()) }).map(drop)
 }
 
 pub async fn run(action: &Action, cluster: &Cluster) -> Result<ExitCode> {
     crate::kafka::extents(cluster, &[Kind::Event])?;
     match action {
-        Action::List { filter, samples, format } => list(cluster, filter, *samples, *format).await?,
-        Action::Export(filter) => export(cluster, filter).await?,
+        Action::List { filter, samples, format } => list(cluster, filter, *samples, *format)?,
+        Action::Export(filter) => export(cluster, filter)?,
         Action::Redrive(filter) => return redrive(cluster, filter).await,
     }
     Ok(ExitCode::SUCCESS)
@@ -89,7 +88,7 @@ struct Sample {
     start: String,
 }
 
-async fn list(cluster: &Cluster, filter: &Filter, samples: usize, format: ReportFormat) -> Result<()> {
+fn list(cluster: &Cluster, filter: &Filter, samples: usize, format: ReportFormat) -> Result<()> {
     let mut reasons = BTreeMap::<String, Group>::new();
     let count = |DeadLetter { reason, source, detail, bytes, original_size, .. }| {
         let group = reasons.entry(reason).or_default();
@@ -100,7 +99,7 @@ async fn list(cluster: &Cluster, filter: &Filter, samples: usize, format: Report
         }
         Ok(())
     };
-    filter.visit(cluster, count).await?;
+    filter.visit(cluster, count)?;
     let total: u64 = reasons.values().map(|group| group.count).sum();
     if format == ReportFormat::Json {
         return print_json(&json!({ "total": total, "reasons": reasons }));
@@ -115,7 +114,7 @@ async fn list(cluster: &Cluster, filter: &Filter, samples: usize, format: Report
     print(&format!("total: {}", grouped(total)))
 }
 
-async fn export(cluster: &Cluster, filter: &Filter) -> Result<()> {
+fn export(cluster: &Cluster, filter: &Filter) -> Result<()> {
     let (mut out, for_terminal) = (BufWriter::new(Stdout), io::stdout().is_terminal());
     let write = |mut letter: DeadLetter| {
         if letter.is_truncated() {
@@ -130,7 +129,7 @@ async fn export(cluster: &Cluster, filter: &Filter) -> Result<()> {
         letter.bytes.push(b'\n');
         Ok(out.write_all(&letter.bytes)?)
     };
-    filter.visit(cluster, write).await?;
+    filter.visit(cluster, write)?;
     Ok(out.flush()?)
 }
 
@@ -149,7 +148,7 @@ async fn redrive(cluster: &Cluster, filter: &Filter) -> Result<ExitCode> {
         }
         Ok(())
     };
-    filter.visit(cluster, sort).await?;
+    filter.visit(cluster, sort)?;
 
     let settings = cluster.settings();
     let producer: FutureProducer = settings.producer(&[("message.timeout.ms", "30000")]).create()?;

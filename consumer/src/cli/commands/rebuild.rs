@@ -7,32 +7,42 @@ use sparkify_runtime::{Cluster, grouped};
 
 use super::{accept_gap, consume};
 use crate::cli::consent::{Consent, require_no_members};
-use crate::kafka;
+use crate::ingest::{History, Survey};
 use crate::store::Store;
-use crate::store::contract::{NoTables, Profile, Sink};
-use crate::store::position::{Gap, Positions};
-use crate::verify::{Basis, Mode, audit};
+use crate::store::contract::{Connection, NoTables, Profile};
+use crate::store::position::Positions;
+use crate::verify::{Request, audit};
 
 pub async fn run(consent: &Consent, run: &consume::Options, cluster: &Arc<Cluster>, stores: &[Store]) -> Result<()> {
-    let (mut items, mut gaps) = (Vec::new(), Vec::new());
+    let (mut items, mut gaps, mut incomplete) = (Vec::new(), Vec::new(), Vec::new());
     for store in stores {
-        require_no_members(cluster, store.profile())?;
-        let lost = Gap::find(&kafka::extents(cluster, store.profile().kinds)?, &Positions::new());
-        let check = async |sink: &mut dyn Sink| {
-            require_refillable(cluster, store.profile(), sink).await?;
-            sink.inventory().await
-        };
-        items.extend(store.with(check).await?.iter().map(|item| format!("{item} in {store}")));
+        let profile = store.profile();
+        require_no_members(cluster, profile)?;
+        match store.with(async |it| require_refillable(cluster, profile, it).await).await {
+            // Its tables must be made before it can be checked, and that is a change already.
+            Err(error) if error.is::<NoTables>() => incomplete.push(store),
+            outcome => outcome?,
+        }
+        let tables = store.with(async |it| it.inventory().await).await?;
+        let lost = Survey::take(cluster, &History::look(cluster, &profile.kinds())?, &Positions::new())?.gaps;
+        items.extend(tables.iter().map(|item| format!("{item} in {store}")));
         items.extend(lost.iter().map(|gap| format!("less {gap}")));
         gaps.push(lost);
     }
-    consent.ask("These will be emptied, and filled again from the topics", &items)?;
+    consent.ask("These will be emptied, and filled again from the history", &items)?;
 
     stores.iter().try_for_each(|store| require_no_members(cluster, store.profile()))?;
+    for store in incomplete {
+        let complete_and_check = async |it: &mut dyn Connection| {
+            it.prepare(&History::look(cluster, &store.profile().kinds())?.in_kafka).await?;
+            require_refillable(cluster, store.profile(), it).await
+        };
+        store.with(complete_and_check).await?;
+    }
     for (store, gaps) in stores.iter().zip(gaps) {
-        let empty = async |sink: &mut dyn Sink| {
-            sink.clear().await?;
-            accept_gap::jump(sink, &gaps, &Positions::new()).await
+        let empty = async |it: &mut dyn Connection| {
+            it.clear().await?;
+            accept_gap::accept(cluster, store.profile(), it, &gaps).await
         };
         store.with(empty).await?;
     }
@@ -41,21 +51,18 @@ pub async fn run(consent: &Consent, run: &consume::Options, cluster: &Arc<Cluste
     consume::run(&run, cluster, stores).await.map(drop)
 }
 
-async fn require_refillable(cluster: &Cluster, profile: &'static Profile, sink: &mut dyn Sink) -> Result<()> {
-    let positions = match sink.positions().await {
-        // This does no more than any consumer's start would.
-        Err(error) if error.is::<NoTables>() => {
-            sink.prepare().await?;
-            sink.positions().await?
-        }
-        outcome => outcome?,
-    };
-    if Basis::new(cluster, profile.kinds, positions)?.has_loss() {
-        let rows = audit(cluster, profile, sink, Mode::Compare, 0).await?.unchecked_rows();
+async fn require_refillable(cluster: &Cluster, profile: &'static Profile, store: &mut dyn Connection) -> Result<()> {
+    let (positions, kinds) = (store.progress().await?.positions, profile.kinds());
+    let history = History::look(cluster, &kinds)?;
+    let has_loss = kinds.iter().any(|&kind| history.lost_records(kind, &positions) > 0)
+        || !History::compacted(cluster, &kinds)?.is_empty()
+        || !Survey::take(cluster, &history, &positions)?.gaps.is_empty();
+    if has_loss {
+        let rows = audit(cluster, profile, store, Request::default()).await?.coverage.rows_unproved;
         ensure!(
             rows == 0,
-            "the topics no longer hold the records behind {} rows, which a rebuild would lose; \
-             `consumer verify --repair` adds what is missing and removes nothing",
+            "the history no longer holds the records behind {} rows, which a rebuild would lose; \
+             `consumer verify --repair` mends the others and leaves those",
             grouped(rows)
         );
     }

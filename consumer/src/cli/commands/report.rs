@@ -33,7 +33,7 @@ pub async fn run(options: &Options, stores: &StoreOptions, cluster: &Cluster) ->
     })
     .await?;
     // An analyst may have access to Postgres but not to Kafka.
-    match count_dead_letters(cluster).await {
+    match count_dead_letters(cluster) {
         Ok(counts) => report.dead_letters = Some(counts),
         Err(error) => tracing::warn!("the report leaves out the dead letters: {error:#}"),
     }
@@ -43,12 +43,11 @@ pub async fn run(options: &Options, stores: &StoreOptions, cluster: &Cluster) ->
     print(&std::path::absolute(path)?.to_string_lossy())
 }
 
-async fn count_dead_letters(cluster: &Cluster) -> Result<BTreeMap<String, u64>> {
+fn count_dead_letters(cluster: &Cluster) -> Result<BTreeMap<String, u64>> {
     let mut counts = BTreeMap::new();
     visit_open(cluster, |letter| {
         *counts.entry(letter.reason).or_default() += 1;
         Ok(())
-    })
-    .await?;
+    })?;
     Ok(counts)
 }

@@ -1,7 +1,7 @@
 //! `consumer schema`. It needs no server.
 
-use anyhow::Result;
-use sparkify_runtime::Namespace;
+use anyhow::{Result, bail};
+use sparkify_runtime::{Namespace, Usage};
 
 use crate::cli::output::print;
 use crate::store::StoreOptions;
@@ -11,6 +11,10 @@ use crate::store::{cassandra, lake, postgres};
 pub struct Options {
     /// Whose statements to print [default: Postgres's, then Cassandra's]
     target: Option<Target>,
+
+    /// Print the statements that bring the tables of the previous release to this one's format
+    #[arg(long)]
+    upgrade: bool,
 
     /// For redshift: the role that reads the lake [default: the cluster's default role]
     #[arg(long, value_name = "ARN")]
@@ -28,6 +32,9 @@ enum Target {
 pub fn run(options: &Options, stores: &StoreOptions, namespace: &Namespace) -> Result<()> {
     for target in options.target.map_or(vec![Target::Postgres, Target::Cassandra], |target| vec![target]) {
         print(&match target {
+            Target::Postgres if options.upgrade => format!("-- Postgres\n{}", postgres::upgrade_script(namespace)),
+            Target::Cassandra if options.upgrade => format!("-- Cassandra\n{}", cassandra::upgrade_script(namespace)),
+            Target::Redshift if options.upgrade => bail!(Usage("--upgrade is for postgres and cassandra".into())),
             Target::Postgres => format!("-- Postgres\n{}", postgres::script(namespace)),
             Target::Cassandra => format!("-- Cassandra\n{}", cassandra::script(&stores.cassandra.load(namespace)?)),
             Target::Redshift => lake::redshift_script(&stores.lake, namespace, options.iam_role.as_deref())?,

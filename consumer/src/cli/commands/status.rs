@@ -10,10 +10,10 @@ use sparkify_schemas::{Kind, Value};
 use tokio::time::timeout;
 
 use super::dead_letters::visit_open;
-use crate::cli::output::{self, ReportFormat, Sheet, print, print_json};
-use crate::kafka;
+use crate::cli::output::{ReportFormat, Sheet, print, print_json};
+use crate::ingest::{History, Survey};
 use crate::store::contract::NoTables;
-use crate::store::position::{Extents, Gap, Positions, next_offset};
+use crate::store::position::{Positions, next_offset};
 use crate::store::{ANSWER_WITHIN, Store};
 
 #[derive(clap::Args)]
@@ -35,6 +35,7 @@ struct Status {
     /// Those of the topics that this store reads.
     dead_letters: u64,
     partitions: Vec<Partition>,
+    accepted_gaps: Vec<String>,
     problems: Vec<String>,
 }
 
@@ -53,12 +54,11 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store]) -> Resu
         let profile = store.profile();
         let members = cluster.members(&namespace.group(profile.name))?;
         let mut status = Status { store: profile.name, members, ..Status::default() };
-        let positions =
-            store.with(async |sink| timeout(ANSWER_WITHIN, sink.positions()).await.context("no answer")?).await;
-        let extents = kafka::extents(cluster, profile.kinds)?;
-        match positions {
-            Ok(positions) => status.locate(&positions, &extents),
-            Err(error) if error.is::<NoTables>() => status.locate(&Positions::new(), &extents),
+        let progress = store.with(async |it| timeout(ANSWER_WITHIN, it.progress()).await.context("no answer")?).await;
+        let history = History::look(cluster, &profile.kinds())?;
+        match progress {
+            Ok(progress) => status.locate(cluster, &history, &progress.positions)?,
+            Err(error) if error.is::<NoTables>() => status.locate(cluster, &history, &Positions::new())?,
             Err(error) => status.problems.push(format!("{error:#}")),
         }
         statuses.push(status);
@@ -69,11 +69,10 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store]) -> Resu
         dead_letters += 1;
         let was_on_a_topic = prefixes.iter().any(|prefix| letter.source.starts_with(prefix));
         for (status, store) in statuses.iter_mut().zip(stores) {
-            status.dead_letters += u64::from(was_on_a_topic && store.profile().kinds.contains(&letter.kind));
+            status.dead_letters += u64::from(was_on_a_topic && store.profile().kinds().contains(&letter.kind));
         }
         Ok(())
-    })
-    .await?;
+    })?;
     match options.format {
         ReportFormat::Json => print_json(&json!({ "stores": statuses, "dead_letters": dead_letters }))?,
         ReportFormat::Text => print(&text(&statuses, dead_letters))?,
@@ -82,19 +81,21 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store]) -> Resu
 }
 
 impl Status {
-    fn locate(&mut self, positions: &Positions, extents: &Extents) {
-        for (source, held) in extents {
+    fn locate(&mut self, cluster: &Cluster, history: &History, positions: &Positions) -> Result<()> {
+        for (source, end) in history.ends() {
             let position = next_offset(positions, source);
-            let lag = (held.end - position.clamp(held.start, held.end)) as u64;
+            let lag = (end - position.clamp(history.start(source), end)) as u64;
             let (topic, partition) = (source.topic(), source.partition);
             self.partitions.push(Partition { topic, partition, position: position as u64, lag });
         }
         self.position = Some(self.partitions.iter().map(|partition| partition.position).sum());
         self.lag = Some(self.partitions.iter().map(|partition| partition.lag).sum());
         let newest = positions.values().filter_map(|position| position.newest_ts).max();
-        self.newest_event = newest.map_or(Json::Null, |ts| output::json(Value::Time(ts * 1000)));
-        self.problems
-            .extend(Gap::find(extents, positions).iter().map(|gap| format!("{gap}; see `consumer accept-gap`")));
+        self.newest_event = newest.map_or(Json::Null, |ts| Value::instant(ts).to_json());
+        self.accepted_gaps = history.open_gaps(positions).iter().map(ToString::to_string).collect();
+        let gaps = Survey::take(cluster, history, positions)?.gaps;
+        self.problems.extend(gaps.iter().map(|gap| format!("{gap}; see `consumer accept-gap`")));
+        Ok(())
     }
 }
 
@@ -111,6 +112,7 @@ fn text(statuses: &[Status], dead_letters: u64) -> String {
             status.members.len().into(),
             count(Some(status.dead_letters)),
         ]);
+        notes.extend(status.accepted_gaps.iter().map(|gap| format!("\n{}: accepted gap: {gap}", status.store)));
         notes.extend(status.problems.iter().map(|problem| format!("\n{}: {}", status.store, printable(problem))));
         if status.members.is_empty() && status.problems.is_empty() && status.lag.is_some_and(|lag| lag > 0) {
             notes += &format!("\n{} is behind and has no consumer; start `consumer`", status.store);

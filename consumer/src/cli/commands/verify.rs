@@ -3,20 +3,27 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use sparkify_runtime::{Cluster, grouped, printable};
+use sparkify_schemas::Kind;
 
 use crate::cli::consent::require_no_members;
-use crate::cli::output::{ReportFormat, print, print_json};
-use crate::store::Store;
-use crate::store::contract::{Profile, Sink};
-use crate::verify::{Mode, Report, audit};
+use crate::cli::output::{ReportFormat, Sheet, print, print_json};
+use crate::cli::period::PeriodOptions;
+use crate::kafka;
+use crate::store::contract::{Auditor, Profile};
+use crate::store::quality::Quality;
+use crate::store::{Store, lake};
+use crate::verify::{Account, Difference, Findings, Proof, Request, TableCounts, audit};
 
 /// More extra rows than this are unlikely to be slips of the hand.
 const MOST_DELETIONS: u64 = 100;
 
 #[derive(clap::Args)]
 pub struct Options {
+    #[command(flatten)]
+    period: PeriodOptions,
+
     /// Mend what is found; the store's consumers must be stopped
     #[arg(long)]
     repair: bool,
@@ -37,40 +44,74 @@ pub struct Options {
 #[derive(serde::Serialize)]
 struct Outcome {
     store: &'static str,
-    /// Why there is no report.
+    /// Why there are no findings.
     error: Option<String>,
     #[serde(flatten)]
-    report: Option<Report>,
+    findings: Option<Findings>,
 }
 
-pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store]) -> Result<ExitCode> {
-    crate::kafka::extents(cluster, &[sparkify_schemas::Kind::Event])?;
+/// `is_everything` says that no `--sink` chose the stores.
+pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store], is_everything: bool) -> Result<ExitCode> {
+    let request = Request { period: options.period.load()?, repairs: false, samples: options.limit };
+    kafka::extents(cluster, &[Kind::Event])?;
     let mut outcomes = Vec::new();
     for store in stores {
         let name = store.profile().name;
-        let outcome = store.with(async |sink| check(options, cluster, store.profile(), sink).await).await;
+        let outcome = store.with(async |it| check(options, request, cluster, store.profile(), it).await).await;
         match (&outcome, options.format) {
             (Err(error), _) => tracing::error!("{}", printable(&format!("{error:#}"))),
-            (Ok(report), ReportFormat::Text) => print(&format!("{report}{name}: {}\n", summary(options, report)))?,
+            (Ok(found), ReportFormat::Text) => {
+                print(&format!("{}\n{name}: {}\n", text(found), summary(options, found)))?
+            }
             (Ok(_), ReportFormat::Json) => {}
         }
         let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        outcomes.push(Outcome { store: name, error, report: outcome.ok() });
+        outcomes.push(Outcome { store: name, error, findings: outcome.ok() });
     }
-    let ok = outcomes.iter().all(|outcome| outcome.report.as_ref().is_some_and(|report| report.ok));
-    if options.format == ReportFormat::Json {
-        print_json(&json!({ "ok": ok, "stores": outcomes }))?;
+    let left_out = if is_everything { unnamed_lake(cluster, stores) } else { None };
+    let results = outcomes.iter().map(|outcome| outcome.findings.as_ref().map_or(Proof::Differs, |it| it.result));
+    let result = results.fold(Proof::Proved, Proof::max);
+    match (options.format, left_out) {
+        (ReportFormat::Json, left_out) => {
+            let (ok, not_checked) = (result == Proof::Proved, left_out.as_slice());
+            print_json(&json!({ "ok": ok, "result": result, "not_checked": not_checked, "stores": outcomes }))?;
+        }
+        (ReportFormat::Text, Some(left_out)) => print(&format!("not checked: {left_out}"))?,
+        (ReportFormat::Text, None) => {}
     }
-    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(ExitCode::from(match result {
+        Proof::Proved => 0,
+        Proof::Differs => 1,
+        Proof::Unproved => 4,
+    }))
+}
+
+/// A lake is known to exist by its consumer group.
+fn unnamed_lake(cluster: &Cluster, stores: &[Store]) -> Option<&'static str> {
+    if stores.iter().any(|store| matches!(store, Store::Lake(_))) {
+        return None;
+    }
+    match cluster.has_group(&cluster.settings().namespace.group(lake::PROFILE.name)) {
+        Ok(true) => Some("the lake that this namespace has; name it with --lake"),
+        Ok(false) => None,
+        Err(_) => Some("any lake: Kafka did not say whether the namespace has one; name it with --lake"),
+    }
 }
 
 /// After a repair the store is compared again, so the result says what is true and not what was tried.
-async fn check(options: &Options, cluster: &Cluster, profile: &'static Profile, sink: &mut dyn Sink) -> Result<Report> {
+async fn check(
+    options: &Options,
+    request: Request,
+    cluster: &Cluster,
+    profile: &'static Profile,
+    store: &mut dyn Auditor,
+) -> Result<Findings> {
     if options.repair {
         require_no_members(cluster, profile)?;
     }
-    let found = audit(cluster, profile, sink, Mode::Compare, options.limit).await?;
-    if found.ok || !options.repair {
+    let found = audit(cluster, profile, store, request).await?;
+    // At a gap, the store's position does not say which records it has had.
+    if !options.repair || found.result != Proof::Differs || !found.gaps.is_empty() {
         return Ok(found);
     }
     ensure!(
@@ -79,18 +120,59 @@ async fn check(options: &Options, cluster: &Cluster, profile: &'static Profile, 
          hold. Look at them with `consumer verify`, and add --yes to delete them",
         grouped(found.extra_rows())
     );
-    let before = audit(cluster, profile, sink, Mode::Repair, options.limit).await?;
-    let mut after = audit(cluster, profile, sink, Mode::Compare, options.limit).await?;
+    require_no_members(cluster, profile)?;
+    let before = audit(cluster, profile, store, Request { repairs: true, ..request }).await?;
+    let mut after = audit(cluster, profile, store, request).await?;
     (after.repaired, after.before_repair) = (before.repaired, before.differences);
     Ok(after)
 }
 
-fn summary(options: &Options, report: &Report) -> &'static str {
-    match (report.ok, options.repair) {
-        (true, _) if report.is_complete() => "right",
-        (true, _) => "right in all that could be checked",
-        (false, false) => "differs from the topics; stop its consumers and run `consumer verify --repair`",
-        (false, true) if report.is_complete() => "still differs; `consumer rebuild` fills it anew",
-        (false, true) => "still differs; once a topic has lost records, a repair only inserts what is missing",
+fn summary(options: &Options, found: &Findings) -> &'static str {
+    match found.result {
+        Proof::Proved if found.not_checked.is_empty() => "right",
+        Proof::Proved => "right up to its position",
+        Proof::Unproved => "nothing differs, but not all could be proved",
+        Proof::Differs if !found.gaps.is_empty() => "stopped at a gap; nothing is repaired until that is accepted",
+        Proof::Differs if options.repair => "still differs; `consumer rebuild` fills it anew",
+        Proof::Differs => "differs from the history; stop its consumers and run `consumer verify --repair`",
     }
+}
+
+fn text(found: &Findings) -> String {
+    let row = |name: &str, counts: &[u64]| -> Vec<Json> {
+        [name.into()].into_iter().chain(counts.iter().map(|&count| grouped(count).into())).collect()
+    };
+    let mut topics =
+        Sheet::new(&["topic", "records", "stored", "duplicate", "not a play", "dead letter", "pending", "missing"]);
+    for (topic, &Account { records, stored, duplicate, not_a_play, dead_letter, pending, missing }) in &found.topics {
+        topics.rows.push(row(topic, &[records, stored, duplicate, not_a_play, dead_letter, pending, missing]));
+    }
+    let mut tables = Sheet::new(&["table", "right", "missing", "extra", "different", "unchecked"]);
+    for &TableCounts { table, right, missing, extra, different, unchecked, .. } in &found.tables {
+        tables.rows.push(row(table.name, &[right, missing, extra, different, unchecked]));
+    }
+
+    let mut lines = vec![topics.table(), String::new(), tables.table(), String::new()];
+    if let Some(Quality { plays, matched_plays, checks }) = &found.quality {
+        let share = 100.0 * *matched_plays as f64 / (*plays).max(1) as f64;
+        lines.push(format!("{} of {} plays match a song ({share:.2}%)", grouped(*matched_plays), grouped(*plays)));
+        let held = checks.iter().filter(|check| check.violations == 0).count();
+        lines.push(format!("{held} of {} checks of keys and references hold", checks.len()));
+    }
+    lines.extend(found.before_repair.iter().map(|difference| format!("was {}", describe(difference))));
+    lines.extend(found.differences.iter().map(describe));
+    lines.extend(found.faults.iter().cloned());
+    lines.extend(found.accepted_gaps.iter().map(|gap| format!("accepted gap: {gap}")));
+    lines.extend(found.not_checked.iter().map(|what| format!("not checked: {what}")));
+    if found.repaired > 0 {
+        lines.push(format!("repaired {} rows", grouped(found.repaired)));
+    }
+    lines.join("\n")
+}
+
+fn describe(Difference { table, problem, key, record }: &Difference) -> String {
+    let key: String =
+        key.iter().map(|(column, value)| format!(" {column}={}", printable(&value.to_string()))).collect();
+    let record = record.as_ref().map(|record| format!(" (record {record})"));
+    format!("{problem} in {table}:{key}{}", record.unwrap_or_default())
 }

@@ -16,10 +16,10 @@ use sparkify_schemas::Period;
 
 use self::chart::{ColumnChart, percent, share};
 use self::timeline::{Timeline, moment};
-use crate::store::contract::Check;
 use crate::store::postgres::analytics::{
     AgentPlays, ArtistPlays, HourPlays, LevelCounts, Parameters, Snapshot, SongPlays, Totals, UserPlays,
 };
+use crate::store::quality::Check;
 
 const RANKING_ROWS: i64 = 10;
 

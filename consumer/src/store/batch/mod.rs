@@ -96,7 +96,7 @@ pub fn newest_of_each_user(plays: &[PackedPlay]) -> Vec<&PackedPlay> {
 impl PackedPlay {
     /// The length of all its texts.
     pub fn text_bytes(&self, texts: &Texts) -> usize {
-        self.optional.iter().flatten().chain([&self.song]).map(|&id| texts.length(id)).sum()
+        self.optional.iter().flatten().chain([&self.song]).map(|&id| texts.get(id).len()).sum()
     }
 
     #[inline(always)]
@@ -164,6 +164,6 @@ mod tests {
         let mut batch = Batch::default();
         plays.iter().for_each(|play| batch.add_play(play, 0));
         assert_eq!(batch.plays.iter().map(|play| play.unpack(&batch.texts)).collect::<Vec<_>>(), plays);
-        assert!(batch.texts.count() <= 300, "each text is kept once");
+        assert!(batch.texts.bytes() <= 300 * 600, "each text is kept once");
     }
 }

@@ -1,47 +1,34 @@
-//! Many short texts in little memory.
+//! Many short texts in little memory: each distinct one once, in one allocation.
 
 use std::borrow::Cow;
-use std::hash::BuildHasher;
-use std::num::NonZeroU32;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use string_interner::{DefaultStringInterner, DefaultSymbol};
 
 /// Equal within one [`Texts`] exactly when the texts are.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TextId(NonZeroU32);
+pub type TextId = DefaultSymbol;
 
-/// Each distinct text once, in one allocation.
+/// What the interner holds for a text besides its bytes: where it ends, and its place in a hash table.
+const OVERHEAD: usize = 16;
+
+#[derive(Default)]
 pub struct Texts {
-    all: String,
-    /// Text `n` lies between `ends[n - 1]` and `ends[n]`.
-    ends: Vec<u32>,
-    ids: HashTable<TextId>,
-    hasher: DefaultHashBuilder,
-}
-
-impl Default for Texts {
-    fn default() -> Self {
-        Texts { all: String::new(), ends: vec![0], ids: HashTable::new(), hasher: DefaultHashBuilder::default() }
-    }
+    interner: DefaultStringInterner,
+    bytes: usize,
 }
 
 impl Texts {
     pub fn id(&mut self, text: &str) -> TextId {
-        let Texts { all, ends, ids, hasher } = self;
-        let rehash = |&id: &TextId| hasher.hash_one(slice(all, ends, id));
-        let entry = ids.entry(hasher.hash_one(text), |&id| slice(all, ends, id) == text, rehash);
-        let add = || {
-            let id = NonZeroU32::new(ends.len() as u32).expect("`ends` starts with one entry");
-            all.push_str(text);
-            ends.push(all.len().try_into().expect("the texts fit in 4 GiB"));
-            TextId(id)
-        };
-        *entry.or_insert_with(add).get()
+        let known = self.interner.len();
+        let id = self.interner.get_or_intern(text);
+        if self.interner.len() > known {
+            self.bytes += OVERHEAD + text.len();
+        }
+        id
     }
 
     #[inline]
     pub fn get(&self, id: TextId) -> &str {
-        slice(&self.all, &self.ends, id)
+        self.interner.resolve(id).expect("the id came from these texts")
     }
 
     #[inline(always)]
@@ -49,29 +36,8 @@ impl Texts {
         Some(Cow::Borrowed(self.get(id?)))
     }
 
-    /// It does not read the text, which among many would miss the cache.
-    pub fn length(&self, id: TextId) -> usize {
-        span(&self.ends, id).len()
-    }
-
-    #[cfg(test)]
-    pub fn count(&self) -> usize {
-        self.ends.len() - 1
-    }
-
     /// Roughly the memory in use.
     pub fn bytes(&self) -> usize {
-        self.all.len() + 12 * self.ends.len()
+        self.bytes
     }
-}
-
-#[inline]
-fn slice<'a>(all: &'a str, ends: &[u32], id: TextId) -> &'a str {
-    &all[span(ends, id)]
-}
-
-#[inline]
-fn span(ends: &[u32], id: TextId) -> std::ops::Range<usize> {
-    let index = id.0.get() as usize;
-    ends[index - 1] as usize..ends[index] as usize
 }

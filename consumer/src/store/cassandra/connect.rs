@@ -114,7 +114,7 @@ impl Settings {
 
     pub async fn connect(&self) -> Result<Cassandra> {
         let session = self.routes().await?.open_session().await.map_err(explain)?;
-        Ok(Cassandra { session, settings: self.clone(), prepared: Default::default() })
+        Ok(Cassandra::new(session, self))
     }
 }
 

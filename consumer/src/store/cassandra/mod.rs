@@ -18,19 +18,18 @@ use scylla::deserialize::row::DeserializeRow;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::Row;
-use sparkify_schemas::tables::{self};
-use sparkify_schemas::{Kind, Table, Value};
+use sparkify_schemas::{Table, Value, tables};
 
 pub use self::connect::{Options, Settings};
-pub use self::schema::script;
+pub use self::schema::{script, upgrade_script};
 use self::values::Stamped;
 use crate::store::batch::Batch;
-use crate::store::contract::{Mend, Profile, Quality, Sink, Visit, Written};
-use crate::store::position::{Advance, Positions};
+use crate::store::contract::{Admin, Auditor, Mend, Profile, Progress, Pulse, Tracked, Visit, Writer, Written};
+use crate::store::position::{Advance, Extents};
+use crate::store::quality::Quality;
 
 pub const PROFILE: Profile = Profile {
     name: "cassandra",
-    kinds: &[Kind::Event],
     tables: &[tables::SESSION_LIBRARY, tables::USER_SESSION_LIBRARY, tables::SONG_LISTENERS],
     batch_bytes: 12 << 20,
     has_sole_writer: false,
@@ -43,10 +42,16 @@ const IN_FLIGHT: usize = 32;
 pub struct Cassandra {
     session: Session,
     settings: Settings,
+    /// Beats with each answer.
+    pulse: Pulse,
     prepared: std::cell::RefCell<hashbrown::HashMap<String, PreparedStatement>>,
 }
 
 impl Cassandra {
+    fn new(session: Session, settings: &Settings) -> Cassandra {
+        Cassandra { session, settings: settings.clone(), pulse: Pulse::default(), prepared: Default::default() }
+    }
+
     fn keyspace(&self) -> &str {
         self.settings.namespace.as_str()
     }
@@ -71,6 +76,7 @@ impl Cassandra {
         R: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + 'static,
     {
         let pages = self.session.execute_iter(self.statement(cql).await?, values).await?;
+        self.pulse.beat();
         Ok(pages.rows_stream()?.try_collect().await?)
     }
 
@@ -87,16 +93,20 @@ impl Cassandra {
 }
 
 #[async_trait(?Send)]
-impl Sink for Cassandra {
-    async fn prepare(&mut self) -> Result<()> {
-        self.create_missing().await?;
+impl Tracked for Cassandra {
+    async fn progress(&mut self) -> Result<Progress> {
+        let found = self.find().await?;
+        found.require_all(&self.settings.namespace)?;
+        Ok(Progress { positions: self.read_positions(&found).await?, settled: None })
+    }
+}
+
+#[async_trait(?Send)]
+impl Writer for Cassandra {
+    async fn prepare(&mut self, _: &Extents) -> Result<()> {
+        self.create_and_upgrade().await?;
         self.warn_of_few_replicas();
         Ok(())
-    }
-
-    async fn positions(&mut self) -> Result<Positions> {
-        self.find().await?.require_all(&self.settings.namespace)?;
-        self.read_positions().await
     }
 
     async fn write(&mut self, mut batch: Batch, advances: &[Advance]) -> Result<Written> {
@@ -105,6 +115,17 @@ impl Sink for Cassandra {
         Ok(written)
     }
 
+    async fn upkeep(&mut self, _: bool) -> Result<Written> {
+        Ok(Written::default())
+    }
+
+    fn pulse(&self) -> Pulse {
+        self.pulse.clone()
+    }
+}
+
+#[async_trait(?Send)]
+impl Auditor for Cassandra {
     async fn scan(&mut self, table: &'static Table, visit: &mut Visit<'_>) -> Result<()> {
         let cql = format!("SELECT {} FROM {}", table.names().join(", "), self.qualified(table.name));
         let mut rows = self.session.execute_iter(self.statement(cql).await?, ()).await?.rows_stream::<Row>()?;
@@ -119,18 +140,22 @@ impl Sink for Cassandra {
     }
 
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()> {
-        let &Mend { table, as_of, .. } = mend;
+        self.find().await?.require_upgraded()?;
+        let (table, stamp) = (mend.table, self.reserve_stamp(mend.positions).await?);
         // DELETE takes its timestamp before the key, so it goes in the text.
         let key = table.names()[..table.key_len].join(" = ? AND ");
-        let cql = format!("DELETE FROM {} USING TIMESTAMP {as_of} WHERE {key} = ?", self.qualified(table.name));
-        self.each(self.statement(cql).await?, &mend.delete, as_of).await?;
-        self.each(self.insert(table).await?, &mend.put, as_of).await
+        let cql = format!("DELETE FROM {} USING TIMESTAMP {stamp} WHERE {key} = ?", self.qualified(table.name));
+        self.each(self.statement(cql).await?, &mend.delete, stamp).await?;
+        self.each(self.insert(table).await?, &mend.put, stamp).await
     }
+}
 
+#[async_trait(?Send)]
+impl Admin for Cassandra {
     async fn clear(&mut self) -> Result<()> {
         // Positions go first: if this is cut short, they claim nothing that is gone.
         self.rewind_positions().await?;
-        for table in PROFILE.tables.iter().map(|layout| layout.name).chain(["positions"]) {
+        for table in PROFILE.tables.iter().map(|table| table.name).chain(["positions"]) {
             self.session.query_unpaged(format!("TRUNCATE {}", self.qualified(table)), ()).await?;
         }
         Ok(())

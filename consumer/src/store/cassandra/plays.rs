@@ -104,6 +104,7 @@ impl Cassandra {
                 Ok(_) => break,
             }
         }
+        self.pulse.beat();
         Ok(())
     }
 }

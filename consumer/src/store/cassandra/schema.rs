@@ -1,14 +1,14 @@
-//! Creates and drops the keyspace and its tables.
+//! Creates, upgrades and drops the keyspace and its tables.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use scylla::errors::{DbError, ExecutionError, RequestAttemptError};
 use scylla::policies::load_balancing::{NodeIdentifier, SingleTargetLoadBalancingPolicy};
 use scylla::statement::Statement;
-use sparkify_runtime::Permanent;
-use sparkify_schemas::ddl::{CASSANDRA, MARK, SCHEMA_VERSION};
+use sparkify_runtime::Namespace;
+use sparkify_schemas::ddl::{self, CASSANDRA, CASSANDRA_UPGRADE, MARK, SCHEMA_VERSION};
 
 use super::{Cassandra, PROFILE, Settings};
-use crate::store::ownership::{Found, Present, check_version};
+use crate::store::ownership::{Found, Present};
 
 /// All that a first start would run, for an administrator.
 pub fn script(settings: &Settings) -> String {
@@ -16,6 +16,12 @@ pub fn script(settings: &Settings) -> String {
     let replicas = format!("'replication_factor': {}", settings.replication.unwrap_or(3));
     let tables: String = CASSANDRA.iter().map(|table| table.statements(keyspace) + "\n").collect();
     format!("{}\n\n{tables}{}\n", create_keyspace(keyspace, &replicas), record_version(keyspace))
+}
+
+/// What the first start on tables of the earlier format would run, likewise.
+pub fn upgrade_script(namespace: &Namespace) -> String {
+    let keyspace = namespace.as_str();
+    format!("{}\n{}\n", ddl::fill(CASSANDRA_UPGRADE, keyspace), record_version(keyspace))
 }
 
 fn create_keyspace(keyspace: &str, replicas: &str) -> String {
@@ -46,23 +52,38 @@ impl Cassandra {
             }
             present.push(Present { name, comment, columns });
         }
-        let found = Found::among(CASSANDRA, PROFILE.tables, &present);
+        let mut found = Found::among(CASSANDRA, PROFILE.tables, &present);
         if found.has("schema_version") {
             let cql = format!("SELECT version FROM {}", self.qualified("schema_version"));
-            check_version(self.select::<(i32,)>(cql, ()).await?.iter().map(|row| row.0).max())?;
+            found.set_version(self.select::<(i32,)>(cql, ()).await?.iter().map(|row| row.0).max())?;
         }
         Ok(found)
     }
 
     /// Runs no DDL when all is there, so a role that may not create anything works.
-    pub(super) async fn create_missing(&self) -> Result<()> {
-        let keyspace = self.keyspace();
+    pub(super) async fn create_and_upgrade(&self) -> Result<()> {
         let found = self.find().await?;
         found.refuse_foreign(&self.settings.namespace)?;
-        if found.missing.is_empty() {
+        if found.is_ready_for_writes() {
             return Ok(());
         }
-        if found.has("positions") {
+        self.make_ready(&found).await.map_err(|error| match error.downcast_ref() {
+            Some(ExecutionError::LastAttemptError(RequestAttemptError::DbError(DbError::Unauthorized, cause))) => {
+                found.ask_administrator("cassandra", cause).into()
+            }
+            _ => error,
+        })?;
+        tracing::info!("{} in keyspace {}", found.describe_changes(), self.keyspace());
+        Ok(())
+    }
+
+    /// There is no transaction, so the steps are ordered such that the next start finishes what a kill interrupts.
+    async fn make_ready(&self, found: &Found) -> Result<()> {
+        let keyspace = self.keyspace();
+        if found.has("positions") && found.needs_upgrade() {
+            self.define(ddl::fill(CASSANDRA_UPGRADE, keyspace)).await?;
+        }
+        if found.has("positions") && found.has_lost_a_table() {
             self.rewind_positions().await?;
         }
         let cql = "SELECT keyspace_name FROM system_schema.keyspaces WHERE keyspace_name = ?";
@@ -73,18 +94,13 @@ impl Cassandra {
         self.prepared.borrow_mut().clear();
         for table in &found.missing {
             self.define(table.statements(keyspace)).await?;
-            // At once, so that a start that is cut short leaves no complete set of tables without a version.
-            if table.name == "schema_version" {
-                self.define(record_version(keyspace)).await?;
-            }
         }
+        self.define(record_version(keyspace)).await?;
         if makes_keyspace {
             let table = self.qualified("schema_version");
             self.define(format!("UPDATE {table} SET made_keyspace = true WHERE version = {SCHEMA_VERSION}")).await?;
         }
-        self.session.refresh_metadata().await?;
-        tracing::info!("created {} tables in keyspace {keyspace}", found.missing.len());
-        Ok(())
+        Ok(self.session.refresh_metadata().await?)
     }
 
     /// Two nodes that create one table at once give it two ids, and lose rows. So every process asks the same node,
@@ -95,12 +111,8 @@ impl Cassandra {
         let node = NodeIdentifier::Node(lowest.context("no node is connected")?.clone());
         let mut statement = Statement::new(cql);
         statement.set_load_balancing_policy(Some(SingleTargetLoadBalancingPolicy::new(node, None)));
-        match self.session.query_unpaged(statement, ()).await {
-            Err(ExecutionError::LastAttemptError(RequestAttemptError::DbError(DbError::Unauthorized, cause))) => {
-                bail!(Permanent(format!("{cause}; have an administrator run what `consumer schema cassandra` prints")))
-            }
-            outcome => outcome?,
-        };
+        self.session.query_unpaged(statement, ()).await?;
+        self.pulse.beat();
         // The driver waits only after a statement that changed something, and another process may have been first.
         Ok(self.session.await_schema_agreement().await.map(drop)?)
     }

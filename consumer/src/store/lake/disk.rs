@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::objects::Version;
 use super::state::unique;
-use crate::store::position::Moved;
+use crate::store::contract::Moved;
 
 const LOCK: &str = "_lock";
 const LONGEST_TURN: Duration = Duration::from_millis(100);

@@ -14,7 +14,7 @@ use super::journal::{Journal, Put};
 use super::objects::{AT_ONCE, Listed, Version};
 use super::{folders, footer};
 use crate::store::batch::columns::Row;
-use crate::store::position::Moved;
+use crate::store::contract::Moved;
 
 /// A file with this many rows takes no more, which bounds what a trickle rewrites. One write may give it twice as many.
 const FULL_DATED: usize = 50_000;

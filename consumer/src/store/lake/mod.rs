@@ -23,9 +23,9 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, stream};
 use sparkify_runtime::Permanent;
+use sparkify_schemas::Table;
 use sparkify_schemas::ddl::MARK;
 use sparkify_schemas::tables::{self, STAGING_EVENTS, STAGING_SONGS};
-use sparkify_schemas::{Kind, Table};
 
 use self::file::File;
 use self::folders::Tables;
@@ -37,12 +37,14 @@ use self::state::State;
 use self::writer::Writer;
 use crate::store::batch::Batch;
 use crate::store::batch::columns::Columns;
-use crate::store::contract::{Mend, NoTables, Profile, Quality, Sink, Visit, Written};
-use crate::store::position::{Advance, Moved, Positions, next_offset};
+use crate::store::contract::{
+    self, Admin, Auditor, Mend, Moved, NoTables, Profile, Progress, Pulse, Tracked, Visit, Written,
+};
+use crate::store::position::{Advance, Extents, next_offset};
+use crate::store::quality::Quality;
 
 pub const PROFILE: Profile = Profile {
     name: "lake",
-    kinds: &[Kind::Song, Kind::Event],
     tables: &[
         tables::SONGPLAYS,
         tables::USERS,
@@ -86,7 +88,9 @@ impl Lake {
     async fn create(&mut self, missing: &[&'static Table], state: State) -> Result<()> {
         let is_new = state.version.is_none();
         let mut journal = self.writer(state).await?.journal;
-        journal.commit(|state| state.positions.values_mut().for_each(|position| position.next_offset = 0)).await?;
+        journal
+            .commit(|state| state.positions.values_mut().for_each(|position| *position = position.rewound()))
+            .await?;
         if is_new {
             self.require_conditional_puts().await?;
         }
@@ -167,8 +171,23 @@ async fn read(
 }
 
 #[async_trait(?Send)]
-impl Sink for Lake {
-    async fn prepare(&mut self) -> Result<()> {
+impl Tracked for Lake {
+    async fn progress(&mut self) -> Result<Progress> {
+        let state = State::read(&self.objects).await?;
+        let tables = Tables::find(&self.objects).await?;
+        tables.refuse_foreign()?;
+        ensure!(tables.missing.is_empty(), NoTables(tables.missing.iter().map(|table| table.name).collect()));
+        Ok(Progress { settled: state.links_lag().then(|| state.linked.clone()), positions: state.positions })
+    }
+}
+
+#[async_trait(?Send)]
+impl contract::Writer for Lake {
+    fn pulse(&self) -> Pulse {
+        self.objects.pulse.clone()
+    }
+
+    async fn prepare(&mut self, _: &Extents) -> Result<()> {
         // Read first, so that a process which lost the race to create the tables cannot rewind the winner.
         let state = State::read(&self.objects).await?;
         let tables = Tables::find(&self.objects).await?;
@@ -180,14 +199,6 @@ impl Sink for Lake {
         }
     }
 
-    async fn positions(&mut self) -> Result<Positions> {
-        let state = State::read(&self.objects).await?;
-        let tables = Tables::find(&self.objects).await?;
-        tables.refuse_foreign()?;
-        ensure!(tables.missing.is_empty(), NoTables(tables.missing.iter().map(|table| table.name).collect()));
-        Ok(state.positions)
-    }
-
     async fn write(&mut self, batch: Batch, advances: &[Advance]) -> Result<Written> {
         let state = State::read(&self.objects).await?;
         ensure!(advances.iter().all(|advance| next_offset(&state.positions, &advance.source) == advance.from), Moved);
@@ -197,11 +208,7 @@ impl Sink for Lake {
         Ok(written)
     }
 
-    async fn has_deferred_work(&mut self) -> Result<bool> {
-        Ok(State::read(&self.objects).await?.links_lag())
-    }
-
-    async fn do_deferred_work(&mut self, urgent: bool) -> Result<Written> {
+    async fn upkeep(&mut self, urgent: bool) -> Result<Written> {
         let state = State::read(&self.objects).await?;
         if !state.links_lag() {
             return Ok(Written::default());
@@ -211,7 +218,10 @@ impl Sink for Lake {
         self.writer = Some(writer);
         Ok(written)
     }
+}
 
+#[async_trait(?Send)]
+impl Auditor for Lake {
     async fn scan(&mut self, table: &'static Table, visit: &mut Visit<'_>) -> Result<()> {
         scan(&self.objects, table.name, table, &table.names(), |rows| rows.visit(&mut *visit)).await
     }
@@ -222,13 +232,19 @@ impl Sink for Lake {
 
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()> {
         let state = State::read(&self.objects).await?;
-        ensure!(state.positions == *mend.positions, Moved);
+        ensure!(
+            mend.positions.iter().all(|(source, at)| next_offset(&state.positions, source) == at.next_offset),
+            Moved
+        );
         let mut writer = self.writer(state).await?;
         writer.mend(mend).await?;
         self.writer = Some(writer);
         Ok(())
     }
+}
 
+#[async_trait(?Send)]
+impl Admin for Lake {
     async fn clear(&mut self) -> Result<()> {
         // Once the markers are gone, a folder that still holds a file would count as someone else's.
         for table in PROFILE.tables {
@@ -242,7 +258,7 @@ impl Sink for Lake {
         for table in PROFILE.tables {
             folders::delete(&self.objects, table).await?;
         }
-        self.prepare().await
+        contract::Writer::prepare(self, &Extents::new()).await
     }
 
     async fn inventory(&mut self) -> Result<Vec<String>> {

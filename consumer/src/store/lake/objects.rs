@@ -12,7 +12,7 @@ use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt, Put
 use sparkify_runtime::{Permanent, explain_s3_error};
 
 use super::disk::Disk;
-use crate::store::position::Moved;
+use crate::store::contract::{Moved, Pulse};
 
 /// Requests in flight at once.
 pub const AT_ONCE: usize = 32;
@@ -25,6 +25,8 @@ pub struct Objects {
     store: Arc<dyn ObjectStore>,
     root: Path,
     pub disk: Option<Disk>,
+    /// Beats with each answer.
+    pub pulse: Pulse,
 }
 
 pub struct Listed {
@@ -47,14 +49,16 @@ impl Objects {
         }
         let root = parse_root(&folder.strip_prefix(existing)?.to_string_lossy())?;
         let store = Arc::new(LocalFileSystem::new_with_prefix(existing)?);
-        Ok(Objects { store, root, disk: Some(Disk(folder.into())) })
+        Ok(Objects { store, root, disk: Some(Disk(folder.into())), pulse: Pulse::default() })
     }
 
     pub fn on_s3(bucket: AmazonS3, prefix: &str) -> Result<Objects> {
-        Ok(Objects { store: Arc::new(bucket), root: parse_root(prefix)?, disk: None })
+        Ok(Objects { store: Arc::new(bucket), root: parse_root(prefix)?, disk: None, pulse: Pulse::default() })
     }
 
     fn path(&self, name: &str) -> Result<Path> {
+        // A request is only made once an earlier one has been answered, or a few at a time.
+        self.pulse.beat();
         Ok(Path::parse(format!("{}/{name}", self.root))?)
     }
 

@@ -7,14 +7,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::objects::Objects;
 use super::{folders, read, scan};
-use crate::store::contract::Quality;
+use crate::store::quality::{Quality, Rule};
 
 /// The files are not read at one moment, but a write meanwhile has a record in flight, which `verify` allows for.
 pub async fn check(objects: &Objects) -> Result<Quality> {
     let users = keys(objects, USERS, USERS.name).await?;
     let songs = keys(objects, SONGS, SONGS.name).await?;
     let artists = keys(objects, ARTISTS, ARTISTS.name).await?;
-    let (mut violations, mut plays, mut matched_plays) = ([0; Quality::RULES.len()], 0, 0);
+    let (mut violations, mut plays, mut matched_plays) = ([0; Rule::ALL.len()], 0, 0);
 
     // An id is derived from its time, so a date at a time is enough: 16 bytes for each of its plays.
     let files = folders::files(objects, SONGPLAYS.name).await?;
@@ -48,7 +48,11 @@ pub async fn check(objects: &Objects) -> Result<Quality> {
         Ok(())
     })
     .await?;
-    Ok(Quality::new(plays, matched_plays, violations))
+    Ok(Quality {
+        plays,
+        matched_plays,
+        checks: Rule::ALL.into_iter().zip(violations).map(|(rule, count)| rule.check(count)).collect(),
+    })
 }
 
 /// Sorted digests.

@@ -31,6 +31,9 @@ impl Writer {
         let state = self.journal.state();
         // Songs that come during this pass ask for another.
         state.needs_pass &= state.passed.is_some();
+        if state.passed.is_none() {
+            state.linking = state.positions.clone();
+        }
         let passed = state.passed.get_or_insert_default().clone();
 
         let (objects, listing_began) = (self.journal.objects.clone(), Instant::now());
@@ -50,6 +53,10 @@ impl Writer {
                 stopped_after = Some(name.clone());
                 break;
             }
+        }
+        if stopped_after.is_none() {
+            let state = self.journal.state();
+            state.linked = std::mem::take(&mut state.linking);
         }
         self.journal.commit(|state| state.passed = stopped_after).await?;
         let now = Instant::now();

@@ -26,6 +26,11 @@ pub struct State {
     pub needs_pass: bool,
     /// While a pass is under way, the name of the last file that it has dealt with.
     pub passed: Option<String>,
+    /// The positions at which the pass under way began, and at which the last finished one did.
+    #[serde(with = "listed", default)]
+    pub linking: Positions,
+    #[serde(with = "listed", default)]
+    pub linked: Positions,
     /// The version of the file that this was read from or last saved as.
     #[serde(skip)]
     pub version: Option<Version>,
@@ -44,7 +49,7 @@ impl State {
         Ok(State { version: Some(version), ..serde_json::from_slice(&json).with_context(damaged)? })
     }
 
-    /// Fails with [`crate::store::position::Moved`] if anyone else has saved it meanwhile.
+    /// Fails with [`crate::store::contract::Moved`] if anyone else has saved it meanwhile.
     pub async fn save(&mut self, objects: &Objects) -> Result<()> {
         (self.about, self.schema_version, self.put) = (MARK.into(), SCHEMA_VERSION, unique());
         self.version = Some(objects.put(NAME, serde_json::to_vec_pretty(self)?.into(), self.version.clone()).await?);
@@ -72,24 +77,22 @@ mod listed {
         topic: String,
         topic_id: String,
         partition: i32,
-        next_offset: i64,
-        newest_ts: Option<i64>,
+        #[serde(flatten)]
+        position: Position,
     }
 
     pub fn serialize<S: Serializer>(positions: &Positions, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(positions.iter().map(|(source, &Position { next_offset, newest_ts, .. })| Entry {
+        serializer.collect_seq(positions.iter().map(|(source, position)| Entry {
             topic: source.topic().into(),
             topic_id: source.topic_id.clone(),
             partition: source.partition,
-            next_offset,
-            newest_ts,
+            position: position.clone(),
         }))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Positions, D::Error> {
-        let position = |Entry { topic, topic_id, partition, next_offset, newest_ts }| {
-            (Source::stored(&topic, topic_id, partition), Position { next_offset, newest_ts, stamp: 0 })
-        };
+        let position =
+            |Entry { topic, topic_id, partition, position }| (Source::stored(&topic, topic_id, partition), position);
         Ok(Vec::deserialize(deserializer)?.into_iter().map(position).collect())
     }
 }

@@ -45,7 +45,7 @@ impl Writer {
         if !batch.plays.is_empty() {
             self.write_plays(&batch.plays, &batch.texts, &mut written).await?;
         }
-        let reached = advances.iter().map(|advance| (advance.source.clone(), advance.to));
+        let reached = advances.iter().map(|advance| (advance.source.clone(), advance.to.clone()));
         self.journal.commit(|state| state.positions.extend(reached)).await?;
         Ok(written)
     }

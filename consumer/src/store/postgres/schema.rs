@@ -1,19 +1,25 @@
-//! Creates and drops the tables.
+//! Creates, upgrades and drops the tables.
 
 use anyhow::Result;
-use sparkify_runtime::{Namespace, Permanent};
-use sparkify_schemas::ddl::{MARK, POSTGRES, SCHEMA_VERSION};
+use sparkify_runtime::Namespace;
+use sparkify_schemas::ddl::{self, MARK, POSTGRES, POSTGRES_UPGRADE, SCHEMA_VERSION};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::{Lock, PROFILE, Postgres, has_code};
-use crate::store::ownership::{Found, Present, check_version};
+use super::statements::has_code;
+use super::{Lock, PROFILE, Postgres, positions};
+use crate::store::ownership::{Found, Present};
 
 /// All that a first start would run, for an administrator.
 pub fn script(namespace: &Namespace) -> String {
     let tables: String = POSTGRES.iter().map(|table| table.statements(namespace.as_str()) + "\n").collect();
     format!("CREATE SCHEMA IF NOT EXISTS \"{namespace}\";\n\n{tables}{}\n", record_version(namespace))
+}
+
+/// What the first start on tables of the earlier format would run, likewise.
+pub fn upgrade_script(namespace: &Namespace) -> String {
+    format!("{}\n{}\n", ddl::fill(POSTGRES_UPGRADE, namespace.as_str()), record_version(namespace))
 }
 
 fn record_version(namespace: &Namespace) -> String {
@@ -27,10 +33,10 @@ pub(super) async fn find(client: &Client, namespace: &Namespace) -> Result<Found
     let names: Vec<_> = POSTGRES.iter().map(|table| table.name).collect();
     let rows = client.query_typed(sql, &[(&namespace.as_str(), Type::NAME), (&names, Type::NAME_ARRAY)]).await?;
     let present = rows.iter().map(|row| Present { name: row.get(0), comment: row.get(1), columns: row.get(2) });
-    let found = Found::among(POSTGRES, PROFILE.tables, &present.collect::<Vec<_>>());
+    let mut found = Found::among(POSTGRES, PROFILE.tables, &present.collect::<Vec<_>>());
     if found.has("schema_version") {
         let sql = format!("SELECT max(version) FROM \"{namespace}\".schema_version");
-        check_version(client.query_typed_one(&sql, &[]).await?.try_get(0)?)?;
+        found.set_version(client.query_typed_one(&sql, &[]).await?.try_get(0)?)?;
     }
     Ok(found)
 }
@@ -48,16 +54,17 @@ impl Postgres {
         find(&self.client, &self.namespace).await?.require_all(&self.namespace)
     }
 
-    /// Runs no DDL when all is there, so a role that may not create anything works.
-    pub(super) async fn create_missing(&mut self) -> Result<()> {
-        if self.require_tables().await.is_ok() {
+    /// All in one transaction. It runs no DDL when all is there, so a role that may not create anything works.
+    pub(super) async fn create_and_upgrade(&mut self) -> Result<()> {
+        let namespace = self.namespace.clone();
+        if find(&self.client, &namespace).await?.is_ready_for_writes() {
             return Ok(());
         }
-        let namespace = self.namespace.clone();
         let transaction = self.begin_writing(Lock::Exclusive).await?;
+        // Another process may have been first.
         let found = find(transaction.client(), &namespace).await?;
         found.refuse_foreign(&namespace)?;
-        if found.missing.is_empty() {
+        if found.is_ready_for_writes() {
             return Ok(());
         }
         let mut sql = String::new();
@@ -65,15 +72,18 @@ impl Postgres {
             sql += &format!("CREATE SCHEMA \"{namespace}\"; COMMENT ON SCHEMA \"{namespace}\" IS '{MARK}';");
         }
         sql.extend(found.missing.iter().map(|table| table.statements(namespace.as_str())));
-        sql += &format!("{} UPDATE positions SET next_offset = 0", record_version(&namespace));
+        sql += &if found.needs_upgrade() { upgrade_script(&namespace) } else { record_version(&namespace) };
         transaction.batch_execute(&sql).await.map_err(|error| match anyhow::Error::from(error) {
             error if has_code(&error, &SqlState::INSUFFICIENT_PRIVILEGE) => {
-                Permanent(format!("{error:#}; have an administrator run what `consumer schema postgres` prints")).into()
+                found.ask_administrator("postgres", &format!("{error:#}")).into()
             }
             error => error,
         })?;
+        if found.has_lost_a_table() {
+            positions::rewind(&transaction, &namespace).await?;
+        }
         transaction.commit().await?;
-        tracing::info!("created {} tables in schema {namespace}", found.missing.len());
+        tracing::info!("{} in schema {namespace}", found.describe_changes());
         Ok(())
     }
 

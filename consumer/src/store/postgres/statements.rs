@@ -3,12 +3,11 @@
 use anyhow::Result;
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::SinkExt;
-use sparkify_schemas::{Table, Value};
+use sparkify_schemas::{Table, Type as Column, Value};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Transaction};
 
-use super::has_code;
 use super::values::{Sql, array_type, encode};
 
 /// Bounds the memory of one statement or one COPY message, however long the texts.
@@ -47,6 +46,10 @@ impl Copy {
         self.sink.send(self.buffer.freeze()).await?;
         Ok(self.sink.as_mut().finish().await?)
     }
+}
+
+pub fn has_code(error: &anyhow::Error, code: &SqlState) -> bool {
+    error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code()) == Some(code)
 }
 
 /// Runs a COPY so that a key which exists already undoes it alone, and not the transaction.
@@ -105,24 +108,24 @@ pub async fn upsert<'a>(
         qualified("new", rest),
         on_conflict_replace(table),
     );
-    count(transaction, &sql, table, rows).await
+    count(transaction, &sql, &table.types(), rows).await
 }
 
 pub async fn delete(transaction: &Transaction<'_>, table: &Table, keys: &[Vec<Value<'_>>]) -> Result<u64> {
     let key = table.names()[..table.key_len].join(", ");
     let sql = format!("DELETE FROM {} WHERE ({key}) IN ({})", table.name, unnest(table, table.key_len));
-    count(transaction, &sql, table, keys).await
+    count(transaction, &sql, &table.types(), keys).await
 }
 
-/// Runs an INSERT or DELETE by [`with_arrays`], and counts the rows that it changed.
+/// Runs an INSERT, UPDATE or DELETE by [`with_arrays`], and counts the rows that it changed.
 pub async fn count<'a>(
     transaction: &Transaction<'_>,
     sql: &str,
-    table: &Table,
+    columns: &[Column],
     rows: impl IntoIterator<Item: AsRef<[Value<'a>]>>,
 ) -> Result<u64> {
     let sql = format!("WITH changed AS ({sql} RETURNING 1) SELECT count(*) FROM changed");
-    let counts = with_arrays(transaction, &sql, table, rows).await?;
+    let counts = with_arrays(transaction, &sql, columns, rows).await?;
     Ok(counts.iter().map(|row| row.get::<_, i64>(0) as u64).sum())
 }
 
@@ -130,7 +133,7 @@ pub async fn count<'a>(
 pub async fn with_arrays<'a>(
     transaction: &Transaction<'_>,
     sql: &str,
-    table: &Table,
+    columns: &[Column],
     rows: impl IntoIterator<Item: AsRef<[Value<'a>]>>,
 ) -> Result<Vec<Row>> {
     let mut rows = rows.into_iter().peekable();
@@ -144,7 +147,7 @@ pub async fn with_arrays<'a>(
                 bytes += size_of::<Sql>() + value.size();
             }
         }
-        let types = table.columns.iter().map(|&(_, column)| array_type(column));
+        let types = columns.iter().copied().map(array_type);
         let parameters: Vec<(&(dyn ToSql + Sync), Type)> = arrays.iter().map(|array| array as _).zip(types).collect();
         returned.extend(transaction.query_typed(sql, &parameters).await?);
     }

@@ -32,7 +32,7 @@ pub async fn add(transaction: &Transaction<'_>, plays: &[PackedPlay]) -> Result<
          SELECT coalesce(array_agg(start_time), '{{}}') FROM added",
         statements::insert(TIME)
     );
-    sorted(&statements::with_arrays(transaction, &sql, TIME, instants.into_iter().map(tables::time)).await?)
+    sorted(&statements::with_arrays(transaction, &sql, &TIME.types(), instants.into_iter().map(tables::time)).await?)
 }
 
 async fn known(transaction: &Transaction<'_>, instants: &[i64]) -> Result<Vec<i64>> {

@@ -10,7 +10,7 @@ use tokio_postgres::types::{ToSql, Type};
 pub use self::answers::*;
 use super::values::Sql;
 use super::{Postgres, quality};
-use crate::store::contract::Check;
+use crate::store::quality::Check;
 
 /// What a statement may name in braces. It ignores those that it does not name.
 #[derive(Clone, Copy, Default)]

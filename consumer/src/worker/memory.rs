@@ -1,0 +1,181 @@
+//! A topic and a store in memory, on which the worker's tests run with the clock paused.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::future::pending;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use sparkify_runtime::DeadLetter;
+use sparkify_schemas::{Kind, Message, PlayKey, tables};
+use tokio::time::sleep;
+
+use super::input::{Input, Loads};
+use crate::ingest::{History, Loader, Survey};
+use crate::kafka::Share;
+use crate::store::batch::Batch;
+use crate::store::contract::{Moved, Profile, Progress, Pulse, Tracked, Writer, Written};
+use crate::store::position::{Advance, Extents, Positions, Source, next_offset};
+
+pub const PROFILE: Profile = Profile {
+    name: "memory",
+    tables: &[tables::SESSION_LIBRARY],
+    batch_bytes: 1 << 20,
+    has_sole_writer: true,
+    prefers_whole_sessions: false,
+};
+
+const LOAD_RECORDS: usize = 5;
+const STEP: Duration = Duration::from_millis(100);
+
+/// What the store does with one write.
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    Fails,
+    /// It commits, but the answer is lost.
+    FailsAfterCommit,
+    Hangs,
+    /// It takes this long, with a pulse.
+    Dawdles(Duration),
+    Refuses,
+    /// It first loses all that it has.
+    IsWiped,
+}
+
+/// One partition of events, and a store that it fills.
+#[derive(Default)]
+pub struct World {
+    pub records: Vec<String>,
+    /// Retention has removed the records before this.
+    pub first_kept: i64,
+    pub is_standby: bool,
+    pub dead_letters: Vec<DeadLetter>,
+
+    /// Each play's title.
+    pub rows: BTreeMap<PlayKey, String>,
+    pub positions: Positions,
+    /// The turns of upkeep that are still needed before the positions are settled, and how many each write needs.
+    pub upkeep_due: u32,
+    pub upkeep_per_write: u32,
+    /// Those of the next writes.
+    pub mishaps: VecDeque<Mishap>,
+    pub writes: usize,
+}
+
+/// Both the worker's input and its connection to the store.
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub world: Rc<RefCell<World>>,
+    pulse: Pulse,
+}
+
+pub fn source() -> Source {
+    Source { kind: Kind::Event, topic_id: "id".into(), partition: 0 }
+}
+
+#[async_trait(?Send)]
+impl Input for Memory {
+    async fn join(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn look(&mut self) -> Result<(Share, History)> {
+        let world = self.world.borrow();
+        let share = if world.is_standby { Share::Partitions([].into()) } else { Share::Everything };
+        Ok((share, History::of_kafka([(source(), world.first_kept..world.records.len() as i64)].into())))
+    }
+
+    async fn changed(&mut self, _: &History) -> Result<()> {
+        pending().await
+    }
+
+    async fn survey(&self, history: &History, positions: &Positions) -> Result<Survey> {
+        Ok(Survey::by_offsets(history, positions))
+    }
+
+    fn read(&self, history: &History, from: &Positions) -> Result<Loads> {
+        let Some(start) = from.get(&source()) else { return Ok(stream::pending().boxed_local()) };
+        let state = (self.world.clone(), Loader::new(&PROFILE, history, from), start.next_offset);
+        let loads = stream::unfold(state, async |(world, mut loader, mut offset)| {
+            while !loader.has_moved() {
+                sleep(STEP).await;
+                for record in world.borrow().records.iter().skip(offset as usize).take(LOAD_RECORDS) {
+                    let (topic, topic_id, value) = ("events", "id", record.as_bytes());
+                    loader
+                        .add(0, Message { topic, topic_id, partition: 0, offset, kafka_time: None, key: None, value });
+                    offset += 1;
+                }
+                loader.reach(0, offset, None);
+            }
+            Some((Ok(loader.seal()), (world, loader, offset)))
+        });
+        Ok(loads.boxed_local())
+    }
+
+    async fn set_aside(&self, letters: Vec<DeadLetter>) -> Result<()> {
+        self.world.borrow_mut().dead_letters.extend(letters);
+        Ok(())
+    }
+
+    fn mirror(&self, _: &Positions) {}
+
+    async fn leave(&mut self) {}
+}
+
+#[async_trait(?Send)]
+impl Tracked for Memory {
+    async fn progress(&mut self) -> Result<Progress> {
+        let world = self.world.borrow();
+        Ok(Progress { positions: world.positions.clone(), settled: (world.upkeep_due > 0).then(Positions::new) })
+    }
+}
+
+#[async_trait(?Send)]
+impl Writer for Memory {
+    async fn prepare(&mut self, _: &Extents) -> Result<()> {
+        Ok(())
+    }
+
+    async fn write(&mut self, batch: Batch, advances: &[Advance]) -> Result<Written> {
+        self.world.borrow_mut().writes += 1;
+        let mishap = self.world.borrow_mut().mishaps.pop_front();
+        match mishap {
+            Some(Mishap::Fails) => bail!("the disk is full"),
+            Some(Mishap::Refuses) => bail!(Moved),
+            Some(Mishap::Hangs) => pending().await,
+            Some(Mishap::Dawdles(time)) => {
+                for _ in 0..time.as_secs() {
+                    sleep(Duration::from_secs(1)).await;
+                    self.pulse.beat();
+                }
+            }
+            Some(Mishap::IsWiped) => {
+                let mut world = self.world.borrow_mut();
+                (world.rows, world.positions) = Default::default();
+            }
+            Some(Mishap::FailsAfterCommit) | None => {}
+        }
+        let mut world = self.world.borrow_mut();
+        ensure!(advances.iter().all(|advance| next_offset(&world.positions, &advance.source) == advance.from), Moved);
+        world.rows.extend(batch.plays.iter().map(|play| (play.key, batch.texts.get(play.song).to_owned())));
+        world.positions.extend(advances.iter().map(|advance| (advance.source.clone(), advance.to.clone())));
+        world.upkeep_due = world.upkeep_per_write;
+        ensure!(!matches!(mishap, Some(Mishap::FailsAfterCommit)), "the connection broke");
+        Ok(Written::default())
+    }
+
+    async fn upkeep(&mut self, _: bool) -> Result<Written> {
+        if self.world.borrow().upkeep_due > 0 {
+            sleep(Duration::from_secs(1)).await;
+            self.world.borrow_mut().upkeep_due -= 1;
+        }
+        Ok(Written::default())
+    }
+
+    fn pulse(&self) -> Pulse {
+        self.pulse.clone()
+    }
+}

@@ -1,0 +1,1 @@
+ALTER TABLE {ns}.positions ADD IF NOT EXISTS details text;
