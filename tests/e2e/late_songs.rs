@@ -103,10 +103,11 @@ fn a_song_finds_a_play_that_another_process_stores_at_the_same_moment() {
 }
 
 #[test]
-fn songs_whose_plays_take_longer_than_the_timeout_to_relink_are_stored_at_the_first_try() {
+fn a_song_whose_plays_take_longer_than_the_timeout_to_relink_is_stored_at_the_first_try() {
     let pipeline = Pipeline::new();
-    let songs: Vec<_> = (0..800).map(song).collect();
-    let events: Vec<_> = (0..800).map(|item| play(1, 1, item)).collect();
+    // One song, so that all its plays are one statement.
+    let songs = [song(1)];
+    let events: Vec<_> = (0..600).map(|user| play(user, 1, 1)).collect();
     pipeline.send_events(&events);
     pipeline.consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
     pipeline.postgres().execute(
@@ -114,7 +115,27 @@ fn songs_whose_plays_take_longer_than_the_timeout_to_relink_are_stored_at_the_fi
          CREATE TRIGGER dawdle AFTER UPDATE ON {ns}.songplays FOR EACH ROW EXECUTE FUNCTION {ns}.dawdle()",
     );
     pipeline.send_songs(&songs);
-    let finished = pipeline.consumer(&["--until-caught-up", "--sink", "postgres", "--give-up-after", "4s"]).succeed();
+    let finished = pipeline.consumer(&["--until-caught-up", "--sink", "postgres", "--give-up-after", "2s"]).succeed();
     assert!(!finished.stderr.contains("no answer"), "{}", finished.stderr);
-    assert_eq!(pipeline.postgres().query("SELECT count(song_id) FROM {ns}.songplays")[0][0], 800);
+    assert_eq!(pipeline.postgres().query("SELECT count(song_id) FROM {ns}.songplays")[0][0], 600);
+}
+
+#[test]
+fn many_songs_with_one_key_are_not_read_for_each_play() {
+    const MANY: i64 = 1000;
+    let (pipeline, mut model) = (Pipeline::new(), Model::default());
+    let twin = |number: i64| with(song(1), json!({"song_id": format!("SO{number:06}")}));
+    let plays = |session| (0..MANY).map(|user| play(user, session, 1)).collect::<Vec<_>>();
+    store(&pipeline, &mut model, &plays(1), &[]);
+    store(&pipeline, &mut model, &[], &(0..MANY).map(twin).collect::<Vec<_>>());
+    store(&pipeline, &mut model, &plays(2), &[]);
+
+    // A connection's statistics are published some time after it ends.
+    let sql = format!(
+        "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relid = '{{ns}}.songs'::regclass
+         HAVING (SELECT n_tup_ins FROM pg_stat_user_tables WHERE relid = '{{ns}}.songplays'::regclass) >= 2 * {MANY}"
+    );
+    let postgres = pipeline.postgres();
+    let read = eventually("statistics", || postgres.query(&sql).first().and_then(|row| row[0].as_i64()).ok_or("none"));
+    assert!(read < 20 * MANY, "{read} songs were read for {MANY} songs and twice as many plays");
 }

@@ -136,3 +136,36 @@ fn a_users_table_that_took_one_of_our_names_is_never_emptied_or_dropped() {
     assert_eq!(pipeline.postgres().query("TABLE {ns}.users"), [json!(["mine"])]);
     assert!(pipeline.postgres().try_query("SELECT 1 FROM {ns}.songplays").is_err());
 }
+
+#[test]
+fn tables_restored_without_their_comments_are_still_ours() {
+    let pipeline = Pipeline::new();
+    pipeline.send_events(&[play(1, 1, 1)]);
+    pipeline.catch_up();
+    for table in ["schema_version", "positions", "songplays", "users", "songs", "artists", "time"] {
+        pipeline.postgres().execute(&format!("COMMENT ON TABLE {{ns}}.{table} IS NULL"));
+    }
+    for table in ["schema_version", "positions", "song_listeners"] {
+        pipeline.cassandra().execute(&format!("ALTER TABLE {{ns}}.{table} WITH comment = ''"));
+    }
+    pipeline.send_events(&[play(2, 1, 1)]);
+    let caught_up = pipeline.consumer(&["--until-caught-up"]).succeed().stdout;
+    assert_eq!(caught_up.matches("after 1 records").count(), 2, "{caught_up}");
+    pipeline.assert_stores_match(&Model::new(&[play(1, 1, 1), play(2, 1, 1)], &[]));
+}
+
+#[test]
+fn a_command_that_is_declined_has_changed_nothing() {
+    let pipeline = Pipeline::new();
+    pipeline.send_events(&[play(1, 1, 1)]);
+    pipeline.consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
+    pipeline.kafka().expire(&pipeline.name("events"));
+    let postgres = pipeline.postgres();
+    postgres.execute("DROP TABLE {ns}.artists");
+    for command in ["rebuild", "accept-gap"] {
+        let declined = pipeline.consumer(&[command, "--sink", "postgres"]).finish();
+        declined.expect_status(1).expect_stderr("nothing was changed");
+        let state = "SELECT sum(next_offset)::bigint, to_regclass('{ns}.artists') IS NULL FROM {ns}.positions";
+        assert_eq!(postgres.query(state), [json!([1, true])], "after {command}");
+    }
+}

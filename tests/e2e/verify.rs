@@ -133,7 +133,7 @@ fn either_version_from_two_partitions_is_accepted() {
 }
 
 #[test]
-fn once_records_are_gone_their_rows_are_unchecked_and_repair_only_inserts() {
+fn once_records_are_gone_their_rows_are_unproved_and_a_repair_keeps_them() {
     for remakes_topic in [false, true] {
         let pipeline = Pipeline::new();
         let (old, songs) = ([play(1, 9, 1), with(play(1, 9, 2), json!({"level": "paid"}))], [song(1), song(3)]);
@@ -151,9 +151,10 @@ fn once_records_are_gone_their_rows_are_unchecked_and_repair_only_inserts() {
         pipeline.send_events(&kept);
         pipeline.catch_up();
 
-        let report = verify(&pipeline, &[], 0);
-        assert_eq!(report["stores"][0]["tables"][0]["unchecked"], 2);
-        assert_ne!(report["stores"][1]["not_checked"], json!([]));
+        let report = verify(&pipeline, &[], 4);
+        assert_eq!((&report["ok"], &report["stores"][0]["tables"][0]["unchecked"]), (&json!(false), &json!(2)));
+        let coverage = json!({"records": 4, "records_gone": 2, "rows": 12, "rows_unproved": 6});
+        assert_eq!(report["stores"][1]["coverage"], coverage);
         pipeline
             .consumer(&["rebuild", "--sink", "cassandra", "--yes"])
             .finish()
@@ -163,7 +164,7 @@ fn once_records_are_gone_their_rows_are_unchecked_and_repair_only_inserts() {
         pipeline.postgres().execute("DELETE FROM {ns}.songplays WHERE session_id = 1");
         pipeline.cassandra().execute("DELETE FROM {ns}.session_library WHERE sessionid = 1");
         assert_eq!(problems(&verify(&pipeline, &[], 1)), ["missing session_library", "missing songplays"]);
-        verify(&pipeline, &["--repair"], 0);
+        verify(&pipeline, &["--repair"], 4);
         let model = Model::new(&[old, kept].concat(), &songs);
         pipeline.assert_store_matches(Store::Postgres, &model);
         pipeline.assert_store_matches(Store::Cassandra, &model);
@@ -185,5 +186,82 @@ fn a_gap_fails_until_it_is_accepted_and_a_mass_deletion_needs_consent() {
     pipeline.kafka().expire(&pipeline.name("events"));
     assert!(postgres(&["verify"]).finish().expect_status(1).stdout.contains("accept-gap"));
     postgres(&["accept-gap", "--yes"]).succeed();
-    postgres(&["verify"]).succeed();
+    let accepted = "retention removed offsets 0 to 0";
+    assert!(postgres(&["verify"]).finish().expect_status(4).stdout.contains(accepted));
+    assert!(postgres(&["status"]).succeed().stdout.contains(accepted));
+}
+
+#[test]
+fn neither_lost_nor_pending_records_hide_a_wrong_row() {
+    let pipeline = Pipeline::new();
+    let first: Vec<_> = (1..=9).map(|user| play(user, 0, 0)).collect();
+    pipeline.send_events(&first);
+    pipeline.catch_up();
+    pipeline.kafka().expire(&pipeline.name("events"));
+    let kept: Vec<_> = (1..=9).map(|user| play(user, 1, 1)).collect();
+    pipeline.send_events(&kept);
+    pipeline.send_songs(&[song(1)]);
+    pipeline.catch_up();
+    // Every kept play is on its way a second time, and so is a song that none of them matches.
+    pipeline.send_events(&kept);
+    pipeline.send_songs(&[song(7)]);
+    verify(&pipeline, &[], 4);
+
+    let postgres = pipeline.postgres();
+    for (damage, table) in [
+        ("UPDATE {ns}.songplays SET level = 'gold' WHERE session_id = 1", 0),
+        ("UPDATE {ns}.songplays SET song_id = NULL, artist_id = NULL", 0),
+        ("UPDATE {ns}.users SET level = 'gold'", 1),
+    ] {
+        postgres.execute(damage);
+        assert_eq!(verify(&pipeline, &["--sink", "postgres"], 1)["stores"][0]["tables"][table]["different"], 9);
+        verify(&pipeline, &["--sink", "postgres", "--repair"], 4);
+    }
+    pipeline.assert_store_matches(Store::Postgres, &Model::new(&[first, kept].concat(), &[song(1)]));
+}
+
+#[test]
+fn a_period_is_proved_by_itself_unless_its_records_may_be_gone() {
+    let pipeline = Pipeline::new();
+    // A session starts every hour.
+    let day = |day: i64| (1..=5).map(|user| play(user, 24 * day + 1, user)).collect::<Vec<_>>();
+    pipeline.send_events(&day(0));
+    pipeline.catch_up();
+    pipeline.kafka().expire(&pipeline.name("events"));
+    pipeline.send_events(&[day(1), day(2)].concat());
+    pipeline.catch_up();
+    let (first, second) = (["--to", "2018-11-02"], ["--from", "2018-11-02", "--to", "2018-11-03"]);
+    verify(&pipeline, &first, 4);
+    assert_eq!(verify(&pipeline, &second, 0)["stores"][1]["tables"][0]["right"], 5);
+
+    let postgres = pipeline.postgres();
+    postgres.execute("UPDATE {ns}.songplays SET level = 'gold' WHERE session_id = 49");
+    verify(&pipeline, &second, 0);
+    assert_eq!(problems(&verify(&pipeline, &["--from", "2018-11-03"], 1)), ["different songplays"]);
+    // With both the records and the rows gone, nothing is left to differ.
+    postgres.execute("DELETE FROM {ns}.songplays WHERE session_id = 1; DELETE FROM {ns}.time WHERE day = 1");
+    verify(&pipeline, &["--sink", "postgres", "--to", "2018-11-02"], 4);
+}
+
+#[test]
+fn a_closed_pipe_hides_no_difference_and_stops_no_repair() {
+    let pipeline = Pipeline::new();
+    let events = [play(1, 1, 1)];
+    pipeline.send_events(&events);
+    pipeline.catch_up();
+    pipeline.cassandra().execute("DELETE FROM {ns}.session_library WHERE sessionid = 1");
+    assert_eq!(pipeline.consumer(&["verify"]).status_with_closed_output(), Some(1));
+    assert_eq!(pipeline.consumer(&["verify", "--repair"]).status_with_closed_output(), Some(0));
+    pipeline.assert_stores_match(&Model::new(&events, &[]));
+}
+
+#[test]
+fn a_lake_that_is_not_named_is_said_to_be_unchecked() {
+    let pipeline = Pipeline::new().with_lake_on_disk();
+    pipeline.send_events(&[play(1, 1, 1)]);
+    let without_lake = || pipeline.consumer(&["verify"]).env_remove("SPARKIFY_LAKE").succeed().stdout;
+    pipeline.consumer(&["--until-caught-up", "--sink", "postgres,cassandra"]).succeed();
+    assert!(!without_lake().contains("lake"));
+    pipeline.consumer(&["--until-caught-up", "--sink", "lake"]).succeed();
+    assert!(without_lake().contains("not checked: the lake"));
 }

@@ -23,7 +23,7 @@ fn consumers_die_freeze_join_and_leave() {
 #[test]
 fn kafka_fails() {
     let it = Service::Kafka;
-    survive(&[it], 3, &[KillServer(it), HangConnections(it)]);
+    survive(&[it], 3, &[KillServer(it), HangConnections(it), LoseTail]);
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub struct Storm {
     pub pipeline: Pipeline,
     pub lab: Lab,
     pub random: StdRng,
+    /// A fault has taken records for good, so `verify` must say that it cannot prove everything.
+    pub has_lost_records: bool,
     seed: u64,
     timeouts: Timeouts,
 }
@@ -45,7 +47,8 @@ impl Storm {
         };
         let mut random = StdRng::seed_from_u64(seed);
         let feed = Feed::new(&pipeline, random.random());
-        let mut storm = Self { members: Vec::new(), feed, pipeline, lab, random, seed, timeouts };
+        let mut storm =
+            Self { members: Vec::new(), feed, pipeline, lab, random, has_lost_records: false, seed, timeouts };
         (0..3).for_each(|_| storm.join());
         storm.members.iter_mut().for_each(Running::wait_until_ready);
         storm.members.pop().unwrap().stop();
@@ -104,7 +107,7 @@ impl Storm {
     }
 
     pub fn verify(&self) {
-        self.pipeline.consumer(&["verify"]).succeed();
+        self.pipeline.consumer(&["verify"]).finish().expect_status(if self.has_lost_records { 4 } else { 0 });
     }
 
     /// Waits until each group consists of the members, all at work.

@@ -22,9 +22,10 @@ pub struct Record {
     pub value: Option<Vec<u8>>,
     /// When sending, `None` leaves the choice to Java's partitioner.
     pub partition: Option<i32>,
-    /// This and the fields below are filled in by reading, and ignored by sending.
-    pub offset: i64,
+    /// When sending, 0 is now.
     pub timestamp_ms: i64,
+    /// This and the field below are filled in by reading, and ignored by sending.
+    pub offset: i64,
     pub headers: BTreeMap<String, String>,
 }
 
@@ -132,6 +133,7 @@ impl Kafka {
             let mut message = FutureRecord::<Vec<u8>, Vec<u8>>::to(topic);
             (message.key, message.payload) = (record.key.as_ref(), record.value.as_ref());
             message.partition = record.partition;
+            message.timestamp = Some(record.timestamp_ms).filter(|&time| time != 0);
             producer.send_result(message).map_err(|(error, _)| error).unwrap()
         };
         for delivery in records.into_iter().map(send).collect::<Vec<_>>() {

@@ -29,12 +29,14 @@ pub enum Fault {
     AbortTransactions,
     AddPartitions,
     RemakeTopics,
+    TrimTopics,
     RetentionGap,
+    LoseTail,
 }
 
 impl Fault {
     /// After these the topics no longer tell the stores' whole history in order, so no store may have to be refilled.
-    pub const LAST: [Self; 3] = [Self::AddPartitions, Self::RemakeTopics, Self::RetentionGap];
+    pub const LAST: [Self; 4] = [Self::AddPartitions, Self::TrimTopics, Self::RemakeTopics, Self::RetentionGap];
 
     /// All the others that a lab of private servers allows.
     pub fn repeatable(lab: &Lab) -> Vec<Self> {
@@ -67,6 +69,8 @@ impl Fault {
             Self::AbortTransactions => topics::abort_transactions(storm),
             Self::AddPartitions => topics::add_partitions(storm),
             Self::RemakeTopics => topics::remake(storm),
+            Self::TrimTopics => topics::trim(storm),
+            Self::LoseTail => topics::lose_tail(storm),
             Self::RetentionGap => topics::open_and_accept_gap(storm),
         }
     }

@@ -7,7 +7,7 @@ use std::{fs, thread};
 use rand::prelude::*;
 use sparkify_tests::{Running, eventually, wait_until};
 use xtask::command::capture;
-use xtask::servers::start_all;
+use xtask::servers::{Server, start_all};
 
 use crate::lab::Service;
 use crate::stores::{SINKS, execute_beside_writers};
@@ -52,15 +52,23 @@ pub fn hang_connections(storm: &mut Storm, service: Service) {
 pub fn restore(storm: &mut Storm, service: Service) {
     let nodes = &storm.lab.nodes[&service];
     storm.feed.surge();
+    take_snapshot(nodes);
+    storm.feed.surge();
+    storm.wait_for_progress(SINKS);
+
+    storm.feed.surge();
+    return_to_snapshot(nodes);
+}
+
+pub fn take_snapshot(nodes: &[Server]) {
     nodes.iter().for_each(|node| node.process().freeze().unwrap());
     for node in nodes {
         capture(Command::new("cp").current_dir(node.folder()).args(["-a", "data", "snapshot"])).unwrap();
     }
     nodes.iter().for_each(|node| node.process().thaw().unwrap());
-    storm.feed.surge();
-    storm.wait_for_progress(SINKS);
+}
 
-    storm.feed.surge();
+pub fn return_to_snapshot(nodes: &[Server]) {
     nodes.iter().for_each(|node| node.process().kill().unwrap());
     for folder in nodes.iter().map(|node| node.folder()) {
         fs::remove_dir_all(folder.join("data")).unwrap();

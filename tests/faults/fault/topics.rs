@@ -5,12 +5,14 @@ use std::time::Duration;
 use rand::prelude::*;
 use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::producer::{FutureProducer, Producer};
-use rdkafka::{Offset, TopicPartitionList};
+use rustix::process::Signal;
 use serde_json::Value;
 use sparkify_tests::records::{keyed, play};
-use sparkify_tests::{block_on, wait_until};
+use sparkify_tests::{Model, block_on, wait_until};
 
+use super::servers::{return_to_snapshot, take_snapshot};
 use crate::feed::{USERS, enqueue};
+use crate::lab::Service;
 use crate::stores::SINKS;
 use crate::storm::Storm;
 
@@ -69,6 +71,7 @@ pub fn remake(storm: &mut Storm) {
     for topic in &topics {
         wait_until("an empty topic", || kafka.ends(topic).iter().all(|&end| end == 0));
     }
+    storm.has_lost_records = true;
     resume_feed(storm);
 }
 
@@ -81,23 +84,59 @@ pub fn open_and_accept_gap(storm: &mut Storm) {
     let before = storm.feed.source().model.clone();
     let lost: Vec<_> = (0..50).map(|_| storm.feed.source().new_play()).collect();
     storm.pipeline.send_events(&lost);
-    let (kafka, mut ends) = (storm.pipeline.kafka(), TopicPartitionList::new());
-    for (partition, end) in (0..).zip(kafka.ends(&storm.pipeline.name("events"))) {
-        ends.add_partition_offset(&storm.pipeline.name("events"), partition, Offset::Offset(end)).unwrap();
-    }
-    block_on(kafka.admin().delete_records(&ends, &AdminOptions::new())).unwrap();
+    storm.pipeline.kafka().expire(&storm.pipeline.name("events"));
     resume_feed(storm);
 
     storm.pipeline.consumer(&["--until-caught-up"]).finish().expect_status(1).expect_stderr("retention removed");
     (0..count).for_each(|_| storm.join());
+    accept_gaps(storm, &before);
+}
+
+/// Retention removes records that every store has. That is no gap, and the stores go on.
+pub fn trim(storm: &mut Storm) {
+    storm.settle();
+    for topic in ["events", "songs"] {
+        storm.pipeline.kafka().expire(&storm.pipeline.name(topic));
+    }
+    storm.has_lost_records = true;
+    resume_feed(storm);
+}
+
+/// The brokers go back to a snapshot, and new records take the lost ones' offsets before any member looks.
+pub fn lose_tail(storm: &mut Storm) {
+    // Users of their own, since reading a partition again undoes a lost correction.
+    let plays = |session, count| (1..=count).map(|user| play(2 * USERS + user, session, 0)).collect::<Vec<_>>();
+    let (lost, later) = (plays(1, 20), [plays(2, 20), plays(3, 20)].concat());
+    storm.settle();
+    take_snapshot(&storm.lab.nodes[&Service::Kafka]);
+    storm.pipeline.send_events(&lost);
+    storm.feed.source().model.add_events(&lost);
+    storm.settle();
+
+    storm.members.iter_mut().for_each(|member| member.signal(Signal::Stop));
+    return_to_snapshot(&storm.lab.nodes[&Service::Kafka]);
+    storm.pipeline.send_events(&later);
+    storm.members.iter_mut().for_each(|member| member.signal(Signal::Cont));
+
+    let found = storm.pipeline.consumer(&["verify"]).finish().expect_status(1).stdout;
+    assert_eq!(found.matches("stopped at a gap").count(), SINKS.len(), "{found}");
+    let before = storm.feed.source().model.clone();
+    accept_gaps(storm, &before);
+    storm.feed.source().model.add_events(&later);
+    resume_feed(storm);
+}
+
+/// Every member must have stopped every store, with the rows that it had `before`.
+fn accept_gaps(storm: &mut Storm, before: &Model) {
     for sink in SINKS {
         for member in &mut storm.members {
             member.wait_for_log(&format!("accept-gap --sink {}", sink.name));
             assert_eq!(member.metric("sparkify_retention_gap", &[("sink", sink.name)]), Some(1.0));
         }
-        storm.pipeline.assert_store_matches(sink.store, &before);
+        storm.pipeline.assert_store_matches(sink.store, before);
         storm.pipeline.consumer(&["accept-gap", "--yes", "--sink", sink.name]).succeed();
     }
+    storm.has_lost_records = true;
 }
 
 fn resume_feed(storm: &Storm) {

@@ -1,0 +1,143 @@
+//! Stores that the last release filled, in format 1, are upgraded whole. The lake has more tests of its own.
+
+use serde_json::{Value, json};
+use sparkify_tests::records::{jumble, play, song, with};
+use sparkify_tests::{Model, Pipeline, Store, Table, public_data, wait_until};
+
+const VERSION: &str = "SELECT max(version) FROM {ns}.schema_version";
+
+fn filled_by_the_release(pipeline: &Pipeline, sinks: &str) -> Model {
+    let (events, songs) = (jumble(1, 500, 10), (0..8).map(song).collect::<Vec<_>>());
+    pipeline.send_songs(&songs);
+    pipeline.send_events(&events);
+    pipeline.released_consumer(&["--until-caught-up", "--sink", sinks]).succeed();
+    Model::new(&events, &songs)
+}
+
+fn versions(pipeline: &Pipeline) -> Value {
+    json!([pipeline.postgres().query(VERSION)[0][0], pipeline.cassandra().query(VERSION)[0][0]])
+}
+
+/// Postgres's columns, indexes and constraints.
+fn shape(pipeline: &Pipeline) -> Vec<Value> {
+    pipeline.postgres().query(
+        "SELECT replace(item, '{ns}', '') FROM (
+             SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type, is_nullable)
+             FROM information_schema.columns WHERE table_schema = '{ns}'
+             UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = '{ns}'
+             UNION ALL SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = '{ns}'::regnamespace
+         ) items (item) ORDER BY 1",
+    )
+}
+
+#[test]
+fn an_upgrade_needs_no_records_and_keeps_the_rows_and_all_that_users_added() {
+    let pipeline = Pipeline::new().with_lake_on_disk();
+    let mut model = filled_by_the_release(&pipeline, "postgres,cassandra,lake");
+    let postgres = pipeline.postgres();
+    postgres.execute(
+        "CREATE VIEW {ns}.mine AS TABLE {ns}.users; CREATE INDEX my_index ON {ns}.songs (match_key);
+         ALTER TABLE {ns}.users ADD COLUMN note text DEFAULT 'kept'; GRANT SELECT ON {ns}.users TO PUBLIC",
+    );
+    pipeline.cassandra().execute("ALTER TABLE {ns}.song_listeners ADD note text");
+    for reading in [&["verify"][..], &["status"], &["query", "levels"], &["query", "listeners", "Song 1"]] {
+        pipeline.consumer(reading).args(["--sink", "postgres,cassandra"]).succeed();
+    }
+    assert_eq!(versions(&pipeline), json!([1, 1]), "commands that only read upgrade nothing");
+
+    ["events", "songs"].iter().for_each(|topic| pipeline.kafka().expire(&pipeline.name(topic)));
+    let later = [play(1, 30, 1), play(99, 30, 2)];
+    pipeline.send_events(&later);
+    model.add_events(&later);
+    // One is killed as soon as it has begun, and two more start at once.
+    pipeline.consumer(&[]).args(["-X", "session.timeout.ms=2000"]).spawn().wait_for_log("upgraded");
+    for consumer in [(); 2].map(|()| pipeline.consumer(&["--until-caught-up"]).spawn()) {
+        consumer.finish().expect_status(0);
+    }
+
+    assert_eq!(versions(&pipeline), json!([2, 2]));
+    pipeline.assert_stores_match(&model);
+    pipeline.assert_store_matches(Store::Lake, &model);
+    let kept = "SELECT (SELECT count(*) FROM {ns}.mine) = count(*), bool_and(note = 'kept'),
+                       to_regclass('{ns}.my_index') IS NOT NULL, has_table_privilege('public', '{ns}.users', 'SELECT')
+                FROM {ns}.users";
+    assert_eq!(postgres.query(kept), [json!([true, true, true, true])]);
+    assert!(!pipeline.cassandra().query("SELECT note FROM {ns}.song_listeners").is_empty());
+}
+
+#[test]
+fn the_printed_scripts_give_the_same_tables_as_a_first_start() {
+    let (upgraded, new) = (Pipeline::new(), Pipeline::new());
+    let model = filled_by_the_release(&upgraded, "postgres,cassandra");
+    let script = |store| upgraded.consumer(&["schema", store, "--upgrade"]).succeed().stdout;
+    for _twice in 0..2 {
+        upgraded.postgres().execute(&script("postgres"));
+        let cassandra = upgraded.cassandra();
+        script("cassandra").split(';').filter(|cql| !cql.trim().is_empty()).for_each(|cql| cassandra.execute(cql));
+    }
+    let caught_up = upgraded.consumer(&["--until-caught-up"]).succeed();
+    assert!(!caught_up.stderr.contains("upgraded") && caught_up.stdout.matches("after 0 records").count() == 2);
+    upgraded.assert_stores_match(&model);
+    let blind = "SELECT FROM {ns}.positions WHERE details::jsonb ->> 'last' IS NULL";
+    assert!(upgraded.postgres().query(blind).is_empty(), "each position has learnt its last record");
+
+    new.consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
+    assert_eq!(shape(&upgraded), shape(&new));
+}
+
+#[test]
+fn a_released_consumer_that_still_runs_writes_nothing_more() {
+    let pipeline = Pipeline::new();
+    let mut model = filled_by_the_release(&pipeline, "postgres");
+    let mut old = pipeline.released_consumer(&["--sink", "postgres"]).spawn();
+    old.wait_until_ready();
+    // It is held in mid-write, after its last look at the version, while the tables are upgraded.
+    let (postgres, upgrade) = (pipeline.postgres(), pipeline.consumer(&["schema", "postgres", "--upgrade"]).succeed());
+    let later = [play(99, 1, 1)];
+    postgres.execute("BEGIN; LOCK {ns}.positions IN SHARE MODE");
+    pipeline.send_events(&later);
+    let waiters = "SELECT FROM pg_locks WHERE relation = '{ns}.positions'::regclass AND NOT granted";
+    wait_until("its write", || !postgres.query(waiters).is_empty());
+    postgres.execute(&format!("{} COMMIT", upgrade.stdout));
+
+    old.wait_for_log("schema version 2");
+    pipeline.assert_store_matches(Store::Postgres, &model);
+    old.stop();
+    pipeline.consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
+    model.add_events(&later);
+    pipeline.assert_store_matches(Store::Postgres, &model);
+}
+
+#[test]
+fn a_user_whose_level_a_wrong_clock_had_fixed_is_put_right() {
+    let pipeline = Pipeline::new();
+    let postgres = ["--sink", "postgres"];
+    pipeline.send_events(&[play(2, 1, 0)]);
+    pipeline.released_consumer(&["--until-caught-up"]).args(postgres).succeed();
+    pipeline.kafka().expire(&pipeline.name("events"));
+    let soon = jiff::Timestamp::now().as_millisecond() + 600_000;
+    let dated = |item, ts: i64, level| with(play(1, 1, item), json!({"ts": ts, "level": level}));
+    pipeline.send_events(&[dated(0, 3_881_520_000_000, "wrong"), dated(1, soon, "right")]);
+    pipeline.released_consumer(&["--until-caught-up"]).args(postgres).succeed();
+    let has_level = |level| pipeline.rows(Table::Users).iter().any(|user| user[4] == level);
+    assert!(has_level("wrong"));
+
+    pipeline.consumer(&["--until-caught-up"]).args(postgres).succeed();
+    assert!(has_level("right"));
+    pipeline.consumer(&["verify"]).args(postgres).finish().expect_status(4);
+}
+
+#[test]
+#[ignore = "needs --public-data"]
+fn the_public_month_is_exact_when_the_release_stored_its_plays_and_its_songs_come_later() {
+    let pipeline = Pipeline::new().with_lake_on_disk();
+    let inputs = [public_data("log_data"), public_data("song_data")];
+    pipeline.replay(&inputs[..1]);
+    pipeline.released_consumer(&["--until-caught-up"]).succeed();
+    pipeline.replay(&inputs[1..]);
+    pipeline.catch_up();
+    let model = Model::of_files(&inputs);
+    pipeline.assert_stores_match(&model);
+    pipeline.assert_store_matches(Store::Lake, &model);
+    pipeline.consumer(&["verify"]).succeed();
+}
