@@ -1,7 +1,7 @@
 //! A stretch of event time, which `--from` and `--to` choose.
 
 /// In epoch milliseconds. A missing bound leaves that end open, so the default is all time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Period {
     /// The first instant of the period.
     pub from: Option<i64>,

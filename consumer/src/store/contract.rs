@@ -19,6 +19,7 @@ use sparkify_schemas::{Kind, Needs, Table, Value};
 use super::batch::Batch;
 use super::position::{Advance, Extents, Positions};
 use super::quality::Quality;
+use super::removing::Carried;
 
 /// What is known of a kind of store without connecting to it.
 pub struct Profile {
@@ -33,6 +34,8 @@ pub struct Profile {
     /// A backlog is read one partition after another, so that a batch holds much of a few sessions. Otherwise it is
     /// read from all at once, so that a batch holds a short span of time.
     pub prefers_whole_sessions: bool,
+    /// The store cannot refuse a late write, so it is given the removed plays too, to outrank any such write of them.
+    pub takes_removed_plays: bool,
 }
 
 impl Profile {
@@ -59,6 +62,8 @@ pub struct Progress {
     /// While late songs have yet to reach older plays, the earlier positions whose effects are complete. Most stores
     /// do that in the same write, and so never have any.
     pub settled: Option<Positions>,
+    /// One for each removal that the store has recorded.
+    pub removals: Vec<Carried>,
 }
 
 #[async_trait(?Send)]

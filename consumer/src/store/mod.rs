@@ -10,6 +10,7 @@ mod ownership;
 pub mod position;
 pub mod postgres;
 pub mod quality;
+pub mod removing;
 mod secure;
 
 use std::fmt;

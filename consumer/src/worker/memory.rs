@@ -26,6 +26,7 @@ pub const PROFILE: Profile = Profile {
     batch_bytes: 1 << 20,
     has_sole_writer: true,
     prefers_whole_sessions: false,
+    takes_removed_plays: false,
 };
 
 const LOAD_RECORDS: usize = 5;
@@ -129,7 +130,11 @@ impl Input for Memory {
 impl Tracked for Memory {
     async fn progress(&mut self) -> Result<Progress> {
         let world = self.world.borrow();
-        Ok(Progress { positions: world.positions.clone(), settled: (world.upkeep_due > 0).then(Positions::new) })
+        Ok(Progress {
+            positions: world.positions.clone(),
+            settled: (world.upkeep_due > 0).then(Positions::new),
+            removals: Vec::new(),
+        })
     }
 }
 

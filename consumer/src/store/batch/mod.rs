@@ -5,9 +5,10 @@ pub mod texts;
 
 use std::cmp::Reverse;
 use std::num::NonZeroI64;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
-use sparkify_schemas::{MatchKey, Play, PlayKey, Recency, Song, Table, Value};
+use sparkify_schemas::{MatchKey, Play, PlayKey, Recency, Removals, Song, Table, Value};
 
 use crate::store::batch::columns::Columns;
 use crate::store::batch::texts::{TextId, Texts};
@@ -20,6 +21,10 @@ pub struct Batch {
     pub songs: Vec<Song<'static>>,
     /// A row for each valid record, by table, if the store has staging tables.
     pub staged: Vec<Columns>,
+    /// Those by which it was filtered.
+    pub removals: Arc<Removals>,
+    /// The plays that were forgotten or retracted, for a store whose [`Profile`](super::contract::Profile) asks.
+    pub removed_plays: Vec<PackedPlay>,
     other_bytes: usize,
 }
 

@@ -34,6 +34,7 @@ pub const PROFILE: Profile = Profile {
     batch_bytes: 12 << 20,
     has_sole_writer: false,
     prefers_whole_sessions: true,
+    takes_removed_plays: false,
 };
 
 /// Requests under way at once.
@@ -97,7 +98,7 @@ impl Tracked for Cassandra {
     async fn progress(&mut self) -> Result<Progress> {
         let found = self.find().await?;
         found.require_all(&self.settings.namespace)?;
-        Ok(Progress { positions: self.read_positions(&found).await?, settled: None })
+        Ok(Progress { positions: self.read_positions(&found).await?, ..Progress::default() })
     }
 }
 

@@ -57,6 +57,7 @@ pub const PROFILE: Profile = Profile {
     batch_bytes: 20 << 20,
     has_sole_writer: true,
     prefers_whole_sessions: false,
+    takes_removed_plays: false,
 };
 
 /// Files fetched ahead of the one being read.
@@ -177,7 +178,11 @@ impl Tracked for Lake {
         let tables = Tables::find(&self.objects).await?;
         tables.refuse_foreign()?;
         ensure!(tables.missing.is_empty(), NoTables(tables.missing.iter().map(|table| table.name).collect()));
-        Ok(Progress { settled: state.links_lag().then(|| state.linked.clone()), positions: state.positions })
+        Ok(Progress {
+            settled: state.links_lag().then(|| state.linked.clone()),
+            positions: state.positions,
+            removals: Vec::new(),
+        })
     }
 }
 

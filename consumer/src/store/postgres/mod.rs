@@ -37,6 +37,7 @@ pub const PROFILE: Profile = Profile {
     batch_bytes: 4 << 20,
     has_sole_writer: false,
     prefers_whole_sessions: false,
+    takes_removed_plays: false,
 };
 
 pub struct Postgres {
@@ -71,7 +72,7 @@ impl Postgres {
 impl Tracked for Postgres {
     async fn progress(&mut self) -> Result<Progress> {
         self.require_tables().await?;
-        Ok(Progress { positions: positions::read(&self.client, &self.namespace).await?, settled: None })
+        Ok(Progress { positions: positions::read(&self.client, &self.namespace).await?, ..Progress::default() })
     }
 }
 
