@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use jiff::tz::TimeZone;
+use jiff::tz::Offset;
 use jiff::{Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -108,7 +108,7 @@ impl Removals {
 
     /// At `now_ms`, the store's events before this time have expired. Months and years are those of the calendar.
     pub fn horizon(&self, store: &str, now_ms: i64) -> Option<i64> {
-        let now = Timestamp::from_millisecond(now_ms).ok()?.to_zoned(TimeZone::UTC);
-        Some(now.checked_sub(self.retention(store)?).ok()?.timestamp().as_millisecond())
+        let now = Offset::UTC.to_datetime(Timestamp::from_millisecond(now_ms).ok()?);
+        Some(Offset::UTC.to_timestamp(now.checked_sub(self.retention(store)?).ok()?).ok()?.as_millisecond())
     }
 }
