@@ -15,6 +15,6 @@ CREATE TABLE {ns}.songplays (
     -- A digest of title, artist and length, by which a late song finds its plays.
     match_key       bigint,
     PRIMARY KEY (start_time, user_id, session_id, item_in_session)
-);
+) PARTITION BY RANGE (start_time);
 CREATE INDEX ON {ns}.songplays (match_key);
 COMMENT ON TABLE {ns}.songplays IS '{mark}';

@@ -8,5 +8,5 @@ CREATE TABLE {ns}.time (
     year       integer,
     weekday    integer,
     iso_year   integer
-);
+) PARTITION BY RANGE (start_time);
 COMMENT ON TABLE {ns}.time IS '{mark}';

@@ -18,6 +18,12 @@ impl Definition {
     pub fn statements(&self, namespace: &str) -> String {
         fill(self.template, namespace)
     }
+
+    /// In a template, each column opens an indented line, and nothing else that does is in lower case.
+    pub fn columns(&self) -> Vec<&'static str> {
+        let words = self.template.lines().filter_map(|line| line.strip_prefix("    ")?.split(' ').next());
+        words.filter(|word| word.starts_with(|first: char| first.is_ascii_lowercase())).collect()
+    }
 }
 
 /// The statements of a `.sql` or `.cql` file for `namespace`, which must be a plain identifier.
@@ -38,7 +44,12 @@ macro_rules! definitions {
 pub const POSTGRES: &[Definition] = definitions!("postgres", ".sql":
     "schema_version" since 1, "positions" since 1,
     "songplays" since 1, "users" since 1, "songs" since 1, "artists" since 1, "time" since 1,
+    "removals" since 2, "misdated_plays" since 2,
 );
+
+/// The functions that make and drop Postgres's partitions, and their names.
+pub const POSTGRES_PARTITIONS: &str = include_str!("../postgres/partitions.sql");
+pub const POSTGRES_FUNCTIONS: [&str; 4] = ["partitions", "require_right", "make_room", "drop_partition"];
 
 /// Their columns are in the order of the lake's files, since COPY goes by position.
 pub const REDSHIFT: &[Definition] = definitions!("redshift", ".sql":
@@ -52,5 +63,6 @@ pub const CASSANDRA: &[Definition] = definitions!("cassandra", ".cql":
 );
 
 /// These two bring format 1's tables to the present format. Running either twice is harmless.
-pub const POSTGRES_UPGRADE: &str = include_str!("../postgres/upgrades/2.sql");
+pub const POSTGRES_UPGRADE: &str =
+    concat!(include_str!("../postgres/upgrades/2.sql"), "\n", include_str!("../postgres/upgrades/2_partitions.sql"));
 pub const CASSANDRA_UPGRADE: &str = include_str!("../cassandra/upgrades/2.cql");

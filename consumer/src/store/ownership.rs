@@ -34,10 +34,12 @@ impl Found {
         let find = |name: &str| present.iter().find(|table| table.name == name);
         let is_marked = |table: &Present| table.comment.contains(MARK);
         let has_our_columns = |table: &Present| {
-            let needed = match table.name.as_str() {
-                "positions" => POSITION_COLUMNS.into(),
-                "schema_version" => vec!["version"],
-                name => tables.iter().filter(|ours| ours.name == name).flat_map(|ours| ours.names()).collect(),
+            let added = wanted.iter().find(|ours| ours.name == table.name && ours.since > 1);
+            let needed = match (table.name.as_str(), added) {
+                (_, Some(added)) => added.columns(),
+                ("positions", _) => POSITION_COLUMNS.into(),
+                ("schema_version", _) => vec!["version"],
+                (name, _) => tables.iter().filter(|ours| ours.name == name).flat_map(|ours| ours.names()).collect(),
             };
             needed.iter().all(|name| ADDED_COLUMNS.contains(name) || table.columns.iter().any(|it| it == name))
         };
@@ -149,7 +151,7 @@ mod tests {
         Definition { name: "schema_version", since: 1, template: "" },
         Definition { name: "positions", since: 1, template: "" },
         Definition { name: "users", since: 1, template: "" },
-        Definition { name: "added", since: 2, template: "" },
+        Definition { name: "added", since: 2, template: "CREATE (\n    -- why\n    id text,\n    PRIMARY KEY (id)\n)" },
     ];
 
     fn uncommented(name: &str, columns: &[&str]) -> Present {
@@ -171,6 +173,15 @@ mod tests {
         assert!(found.ours.len() == 3 && found.needs_upgrade() && !found.has_lost_a_table());
         found.set_version(Some(2)).unwrap();
         assert_eq!(found.lost().collect::<Vec<_>>(), ["added"]);
+    }
+
+    #[test]
+    fn a_users_table_is_not_taken_for_one_that_an_upgrade_adds() {
+        for (column, foreign) in [("id", &[][..]), ("reason", &["added"])] {
+            let mut present = format_1();
+            present.push(uncommented("added", &[column]));
+            assert_eq!(Found::among(WANTED, &[USERS], &present).foreign, foreign);
+        }
     }
 
     #[test]

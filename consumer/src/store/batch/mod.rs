@@ -127,6 +127,11 @@ impl PackedPlay {
         MatchKey::new(texts.get(self.song), artist.map(|id| texts.get(id)), self.length())
     }
 
+    /// Whether it comes from a wrong clock.
+    pub fn is_misdated(&self) -> bool {
+        self.received_ts.is_some()
+    }
+
     fn recency(&self) -> Recency {
         Recency::of(self.key, self.received_ts.map(i64::from))
     }

@@ -12,7 +12,7 @@ use sparkify_runtime::{Namespace, Permanent, Usage, tls_refusal};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
-use super::{Observer, Postgres};
+use super::{Observer, Postgres, Room};
 use crate::store::secure::{self, Trust};
 
 /// The parameters that tokio-postgres leaves to its caller, each with psql's variable for it.
@@ -131,7 +131,8 @@ impl Settings {
             bail!(Permanent(format!("the database's encoding is {encoding}; it must be UTF8")));
         }
         let connection = tokio::spawn(connection).abort_handle();
-        Ok(Postgres { client, namespace: self.namespace.clone(), observer: Observer::new(self), connection })
+        let (namespace, observer) = (self.namespace.clone(), Observer::new(self));
+        Ok(Postgres { client, namespace, observer, room: Room::default(), expired_hour: None, connection })
     }
 }
 

@@ -3,25 +3,32 @@
 pub mod analytics;
 mod connect;
 mod links;
+mod partitions;
 mod plays;
 mod positions;
 mod pulse;
 mod quality;
+mod removals;
 mod schema;
 mod songs;
 mod statements;
 mod times;
 mod transactions;
+mod users;
 mod values;
+
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use futures::future::try_join;
 use sparkify_runtime::Namespace;
 use sparkify_schemas::{Table, tables};
 use tokio_postgres::Client;
 
 pub use self::connect::{Options, Settings};
+use self::partitions::Room;
 use self::pulse::Observer;
 pub use self::schema::{script, upgrade_script};
 use self::transactions::Lock;
@@ -44,6 +51,9 @@ pub struct Postgres {
     client: Client,
     namespace: Namespace,
     observer: Observer,
+    room: Room,
+    /// The hour of the horizon at which this connection last found nothing more to expire.
+    expired_hour: Option<i64>,
     /// Ended on drop, since a connection that hangs would never end by itself.
     connection: tokio::task::AbortHandle,
 }
@@ -57,10 +67,12 @@ impl Drop for Postgres {
 impl Postgres {
     async fn write_batch(&mut self, mut batch: Batch, advances: &[Advance]) -> Result<Written> {
         batch.keep_latest();
+        self.make_room(batch.plays.iter().map(|play| play.key.ts)).await?;
         let lock = if batch.songs.is_empty() { Lock::Shared } else { Lock::Exclusive };
         let transaction = self.begin_writing(lock).await?;
         let mut written = Written::default();
-        positions::advance(&transaction, advances).await?;
+        try_join(positions::advance(&transaction, advances), removals::require_known(&transaction, &batch.removals))
+            .await?;
         songs::write(&transaction, &batch.songs, &mut written).await?;
         plays::write(&transaction, &batch.plays, &batch.texts, &mut written).await?;
         transaction.commit().await?;
@@ -71,8 +83,9 @@ impl Postgres {
 #[async_trait(?Send)]
 impl Tracked for Postgres {
     async fn progress(&mut self) -> Result<Progress> {
-        self.require_tables().await?;
-        Ok(Progress { positions: positions::read(&self.client, &self.namespace).await?, ..Progress::default() })
+        let has_removals = self.require_tables().await?.has("removals");
+        let removals = if has_removals { removals::carried(&self.client, &self.namespace).await? } else { Vec::new() };
+        Ok(Progress { positions: positions::read(&self.client, &self.namespace).await?, settled: None, removals })
     }
 }
 
@@ -116,6 +129,9 @@ impl Auditor for Postgres {
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()> {
         let namespace = self.namespace.clone();
         schema::find(&self.client, &namespace).await?.require_upgraded()?;
+        if let Some(column) = mend.table.event_time_column() {
+            self.make_room(mend.put.iter().filter_map(|row| row[column].millis())).await?;
+        }
         let transaction = self.begin_writing(Lock::Exclusive).await?;
         let stored = positions::read(transaction.client(), &namespace).await?;
         ensure!(mend.positions.iter().all(|(source, at)| next_offset(&stored, source) == at.next_offset), Moved);
@@ -134,8 +150,15 @@ impl Admin for Postgres {
 
     async fn clear(&mut self) -> Result<()> {
         let tables: Vec<_> = PROFILE.tables.iter().map(|table| table.name).collect();
+        let is_upgraded = !self.require_tables().await?.needs_upgrade();
+        self.room = Room::default();
         let transaction = self.begin_writing(Lock::Exclusive).await?;
         transaction.batch_execute(&format!("TRUNCATE positions, {}", tables.join(", "))).await?;
+        if is_upgraded {
+            transaction.batch_execute("DELETE FROM misdated_plays").await?;
+            // They are made again to suit the plays, which also divides the one that an upgrade left.
+            partitions::drop_before(&transaction, None, Duration::MAX).await?;
+        }
         Ok(transaction.commit().await?)
     }
 

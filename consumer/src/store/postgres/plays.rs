@@ -9,9 +9,9 @@ use sparkify_schemas::tables::{self, SONGPLAYS, TIME, USERS};
 use tokio_postgres::Transaction;
 
 use super::statements::{self, Copy};
-use super::{links, times};
+use super::{links, times, users};
+use crate::store::batch::PackedPlay;
 use crate::store::batch::texts::Texts;
-use crate::store::batch::{PackedPlay, newest_of_each_user};
 use crate::store::contract::Written;
 
 /// Bounds the plays that are unpacked at once.
@@ -47,7 +47,7 @@ pub async fn write(
     written.matched = linked.iter().filter(|play| play.link.is_some()).count() as u64;
     written.unmatched = plays.len() as u64 - written.matched;
 
-    let users = update_users(transaction, plays, texts).await?;
+    let users = users::write(transaction, plays, texts).await?;
     let songplays = put_plays(transaction, &linked, &new_times, texts).await?;
     written.rows.extend([(TIME, new_times.len() as u64), (USERS, users), (SONGPLAYS, songplays)]);
     Ok(())
@@ -84,25 +84,4 @@ async fn copy(transaction: &Transaction<'_>, plays: &[Linked<'_>], texts: &Texts
         copy.add(&tables::songplay(&play.unpack(texts), *link)).await?;
     }
     copy.finish().await
-}
-
-async fn update_users(transaction: &Transaction<'_>, plays: &[PackedPlay], texts: &Texts) -> Result<u64> {
-    let newest: Vec<_> = newest_of_each_user(plays).iter().map(|play| play.unpack(texts)).collect();
-    // An equal play is a correction. A row that names no play compares as null, and gives way.
-    let sql = format!(
-        "{} {} WHERE ({} >= {}) IS NOT FALSE",
-        statements::insert(USERS),
-        statements::on_conflict_replace(USERS),
-        recency("excluded"),
-        recency("old"),
-    );
-    statements::count(transaction, &sql, &USERS.types(), newest.iter().map(tables::user)).await
-}
-
-/// [`sparkify_schemas::Recency`] in SQL, for a row of `users`.
-fn recency(row: &str) -> String {
-    format!(
-        "(coalesce({row}.last_received_time, {row}.last_start_time),
-          {row}.last_start_time, {row}.last_session_id, {row}.last_item_in_session)"
-    )
 }

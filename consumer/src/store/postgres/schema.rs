@@ -1,8 +1,10 @@
 //! Creates, upgrades and drops the tables.
 
 use anyhow::Result;
-use sparkify_runtime::Namespace;
-use sparkify_schemas::ddl::{self, MARK, POSTGRES, POSTGRES_UPGRADE, SCHEMA_VERSION};
+use sparkify_runtime::{Namespace, Permanent};
+use sparkify_schemas::ddl::{
+    self, Definition, MARK, POSTGRES, POSTGRES_FUNCTIONS, POSTGRES_PARTITIONS, POSTGRES_UPGRADE, SCHEMA_VERSION,
+};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
@@ -13,13 +15,29 @@ use crate::store::ownership::{Found, Present};
 
 /// All that a first start would run, for an administrator.
 pub fn script(namespace: &Namespace) -> String {
-    let tables: String = POSTGRES.iter().map(|table| table.statements(namespace.as_str()) + "\n").collect();
-    format!("CREATE SCHEMA IF NOT EXISTS \"{namespace}\";\n\n{tables}{}\n", record_version(namespace))
+    let objects = creation(POSTGRES.iter(), namespace);
+    format!("CREATE SCHEMA IF NOT EXISTS \"{namespace}\";\n\n{objects}\n{}\n", record_version(namespace))
 }
 
-/// What the first start on tables of the earlier format would run, likewise.
+/// What the first start on tables of the earlier format would run, likewise. A refusal undoes all of it.
 pub fn upgrade_script(namespace: &Namespace) -> String {
-    format!("{}\n{}\n", ddl::fill(POSTGRES_UPGRADE, namespace.as_str()), record_version(namespace))
+    format!("BEGIN;\n\n{}\nCOMMIT;\n", upgrade(namespace))
+}
+
+fn upgrade(namespace: &Namespace) -> String {
+    let additions = creation(POSTGRES.iter().filter(|table| table.since == SCHEMA_VERSION), namespace);
+    format!("{}\n{}\n", fill(POSTGRES_UPGRADE, namespace).replace("{additions}", &additions), record_version(namespace))
+}
+
+/// Makes these tables, and the functions.
+fn creation<'a>(tables: impl Iterator<Item = &'a Definition>, namespace: &Namespace) -> String {
+    let tables: String = tables.map(|table| table.statements(namespace.as_str()) + "\n").collect();
+    tables + &fill(POSTGRES_PARTITIONS, namespace)
+}
+
+fn fill(template: &str, namespace: &Namespace) -> String {
+    let functions = POSTGRES_FUNCTIONS.map(|name| format!("{{ns}}.{name}")).join(", ");
+    ddl::fill(&template.replace("{functions}", &functions), namespace.as_str())
 }
 
 fn record_version(namespace: &Namespace) -> String {
@@ -50,8 +68,10 @@ async fn schema_is_ours(client: &Client, namespace: &Namespace) -> Result<Option
 }
 
 impl Postgres {
-    pub(super) async fn require_tables(&self) -> Result<()> {
-        find(&self.client, &self.namespace).await?.require_all(&self.namespace)
+    pub(super) async fn require_tables(&self) -> Result<Found> {
+        let found = find(&self.client, &self.namespace).await?;
+        found.require_all(&self.namespace)?;
+        Ok(found)
     }
 
     /// All in one transaction. It runs no DDL when all is there, so a role that may not create anything works.
@@ -71,11 +91,15 @@ impl Postgres {
         if schema_is_ours(transaction.client(), &namespace).await?.is_none() {
             sql += &format!("CREATE SCHEMA \"{namespace}\"; COMMENT ON SCHEMA \"{namespace}\" IS '{MARK}';");
         }
-        sql.extend(found.missing.iter().map(|table| table.statements(namespace.as_str())));
-        sql += &if found.needs_upgrade() { upgrade_script(&namespace) } else { record_version(&namespace) };
+        sql += &creation(found.missing.iter().copied(), &namespace);
+        sql += &if found.needs_upgrade() { upgrade(&namespace) } else { record_version(&namespace) };
         transaction.batch_execute(&sql).await.map_err(|error| match anyhow::Error::from(error) {
             error if has_code(&error, &SqlState::INSUFFICIENT_PRIVILEGE) => {
                 found.ask_administrator("postgres", &format!("{error:#}")).into()
+            }
+            // The upgrade's own refusals.
+            error if has_code(&error, &SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) => {
+                Permanent(format!("{error:#}")).into()
             }
             error => error,
         })?;
@@ -96,6 +120,7 @@ impl Postgres {
             // In a transaction, so that it neither waits for ever on a reader nor happens after we were killed.
             let transaction = self.begin_writing(Lock::Exclusive).await?;
             transaction.batch_execute(&format!("DROP TABLE {}", tables.join(", "))).await?;
+            transaction.batch_execute(&fill("DROP FUNCTION IF EXISTS {functions}", namespace)).await?;
             transaction.commit().await?;
         }
         if schema_is_ours(&self.client, namespace).await? == Some(true) {

@@ -48,6 +48,20 @@ impl Copy {
     }
 }
 
+/// A condition that holds for all these times. It is written out, so that the planner skips the other partitions.
+pub fn spanning(instants: impl Iterator<Item = i64> + Clone) -> String {
+    let literal = |ts: Option<i64>| jiff::Timestamp::from_millisecond(ts?).ok();
+    match (literal(instants.clone().min()), literal(instants.max())) {
+        (Some(first), Some(last)) => format!("start_time BETWEEN '{first}' AND '{last}'"),
+        _ => "true".into(),
+    }
+}
+
+/// A condition that the column is in the period whose ends are `$1` and `$2`.
+pub fn in_period(column: &str) -> String {
+    format!("{column} >= coalesce($1, '-infinity') AND {column} < coalesce($2, 'infinity')")
+}
+
 pub fn has_code(error: &anyhow::Error, code: &SqlState) -> bool {
     error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code()) == Some(code)
 }
@@ -97,9 +111,14 @@ pub async fn upsert<'a>(
 ) -> Result<u64> {
     let names = table.names();
     let (key, rest) = names.split_at(table.key_len);
+    let rows: Vec<_> = rows.into_iter().collect();
+    let times = table.event_time_column().into_iter().flat_map(|at| rows.iter().map(move |row| row.as_ref()[at]));
+    let in_their_span = spanning(times.filter_map(|time| time.millis()));
     // Equal rows are left out first, because ON CONFLICT would lock each, which writes to its page.
     let sql = format!(
-        "{} WHERE NOT EXISTS (SELECT FROM {} same WHERE ({}) = ({}) AND ({}) IS NOT DISTINCT FROM ({}) OFFSET 0) {}",
+        "{} WHERE NOT EXISTS (
+             SELECT FROM {} same WHERE {in_their_span} AND ({}) = ({}) AND ({}) IS NOT DISTINCT FROM ({}) OFFSET 0
+         ) {}",
         insert(table),
         table.name,
         qualified("same", key),

@@ -1,13 +1,14 @@
 //! Adds a batch's instants to `time`, and tells which were new.
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use sparkify_schemas::Value;
 use sparkify_schemas::tables::{self, TIME};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Row, Transaction};
 
 use super::statements::{self, Copy};
-use super::values::Sql;
+use super::values::{DAY_MS, Sql};
 use crate::store::batch::PackedPlay;
 
 /// With fewer instants, COPY's extra round trips cost more than it saves.
@@ -36,9 +37,14 @@ pub async fn add(transaction: &Transaction<'_>, plays: &[PackedPlay]) -> Result<
 }
 
 async fn known(transaction: &Transaction<'_>, instants: &[i64]) -> Result<Vec<i64>> {
-    let instants: Vec<_> = instants.iter().map(|&ts| Sql(Value::instant(ts))).collect();
-    let sql = "SELECT ARRAY(SELECT start_time FROM time WHERE start_time = ANY($1))";
-    sorted(&transaction.query_typed(sql, &[(&instants, Type::TIMESTAMPTZ_ARRAY)]).await?)
+    // A day at a time, or each instant would be sought in every partition.
+    let days = instants.chunk_by(|a, b| a / DAY_MS == b / DAY_MS).map(async |day| {
+        let in_the_day = statements::spanning(day.iter().copied());
+        let sql = format!("SELECT ARRAY(SELECT start_time FROM time WHERE {in_the_day} AND start_time = ANY($1))");
+        let day: Vec<_> = day.iter().map(|&ts| Sql(Value::instant(ts))).collect();
+        transaction.query_typed_one(&sql, &[(&day, Type::TIMESTAMPTZ_ARRAY)]).await
+    });
+    sorted(&try_join_all(days).await?)
 }
 
 async fn copy(transaction: &Transaction<'_>, instants: &[i64]) -> Result<u64> {

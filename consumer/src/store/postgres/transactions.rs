@@ -12,7 +12,7 @@ use super::statements::has_code;
 /// How a transaction holds the namespace's lock on the catalogue.
 ///
 /// Writers of plays share it and a writer of songs holds it alone. So either a play's writer sees the song, or the
-/// song's writer sees the play.
+/// song's writer sees the play. A step of a removal holds it alone too, so no writer counts on a row that it deletes.
 #[derive(Clone, Copy)]
 pub enum Lock {
     Shared,

@@ -11,8 +11,18 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 /// Postgres counts microseconds from the year 2000.
 const EPOCH: i64 = 946_684_800_000_000;
 
+pub const HOUR_MS: i64 = 3_600_000;
+pub const DAY_MS: i64 = 24 * HOUR_MS;
+
 #[derive(Debug)]
 pub struct Sql<'a>(pub Value<'a>);
+
+impl Sql<'_> {
+    /// An end of a period, which is null if it is open.
+    pub fn bound(ts: Option<i64>) -> Sql<'static> {
+        Sql(ts.map_or(Value::Null, Value::instant))
+    }
+}
 
 pub fn array_type(column: sparkify_schemas::Type) -> Type {
     match column {

@@ -3,7 +3,7 @@
 mod answers;
 
 use anyhow::Result;
-use sparkify_schemas::{Period, Value, questions};
+use sparkify_schemas::{Period, questions};
 use tokio_postgres::Transaction;
 use tokio_postgres::types::{ToSql, Type};
 
@@ -42,7 +42,7 @@ impl Snapshot<'_> {
     /// Runs the statement whose rows are `A`s.
     pub async fn ask<A: Answer>(&self, parameters: Parameters) -> Result<Vec<A>> {
         let Parameters { period, hour, limit, step_seconds } = parameters;
-        let [from, to] = [period.from, period.to].map(|bound| Sql(bound.map_or(Value::Null, Value::instant)));
+        let [from, to] = [period.from, period.to].map(Sql::bound);
         let named: [(&str, &(dyn ToSql + Sync), Type); _] = [
             ("{from}", &from, Type::TIMESTAMPTZ),
             ("{to}", &to, Type::TIMESTAMPTZ),
