@@ -20,7 +20,12 @@ impl Program {
     /// The binary with an empty environment. `Pipeline::producer` and `Pipeline::consumer` add the test's servers.
     pub fn bare(name: &str) -> Self {
         let test_binary = env::current_exe().unwrap();
-        let mut command = Command::new(test_binary.ancestors().nth(2).unwrap().join(name));
+        Self::at(&test_binary.ancestors().nth(2).unwrap().join(name))
+    }
+
+    /// Any program, with an empty environment.
+    pub fn at(path: &Path) -> Self {
+        let mut command = Command::new(path);
         command.env_clear().stdin(Stdio::null());
         Self(command)
     }
@@ -74,6 +79,15 @@ impl Program {
     #[track_caller]
     pub fn finish(self) -> Finished {
         self.spawn().finish()
+    }
+
+    /// Runs it to its end with both outputs going to a pipe that nobody reads, as after `2>&1 | head`.
+    #[track_caller]
+    pub fn status_with_closed_output(mut self) -> Option<i32> {
+        let (_, writer) = std::io::pipe().unwrap();
+        let child = self.0.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        Running { line: format!("{:?}", self.0.get_args()), child, stdout, stderr }.finish().status
     }
 
     /// Runs it to its end, which must be status 0.
