@@ -10,6 +10,7 @@ pub enum Type {
     Text,
     Time,
     Uuid,
+    Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,7 @@ pub enum Value<'a> {
     /// Epoch microseconds: finer than any event, but a row edited by hand may use them.
     Time(i64),
     Uuid([u8; 16]),
+    Bytes(&'a [u8]),
 }
 
 impl<'a> Value<'a> {
@@ -40,6 +42,10 @@ impl<'a> Value<'a> {
 
     pub fn text(self) -> Option<&'a str> {
         if let Value::Text(text) = self { Some(text) } else { None }
+    }
+
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        if let Value::Bytes(bytes) = self { Some(bytes) } else { None }
     }
 
     pub fn double(self) -> Option<f64> {
@@ -63,6 +69,7 @@ impl<'a> Value<'a> {
             Value::BigInt(_) | Value::Double(_) | Value::Time(_) => 8,
             Value::Text(text) => text.len(),
             Value::Uuid(_) => 16,
+            Value::Bytes(bytes) => bytes.len(),
         }
     }
 }

@@ -94,6 +94,7 @@ pub fn json(value: Value) -> Json {
             Timestamp::from_microsecond(micros).map_or(micros.into(), |time| time.to_string().into())
         }
         Value::Uuid(id) => uuid::Uuid::from_bytes(id).to_string().into(),
+        Value::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
     }
 }
 

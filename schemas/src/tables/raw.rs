@@ -4,7 +4,42 @@
 //! a value here that cannot be read is null.
 
 use crate::table::columns;
-use crate::{Content, Decoded, Field, Kind, Record, Rows, Table, Take, Value, Winner};
+use crate::{Content, Decoded, Field, Kind, Message, Record, Rows, Table, Take, Value, Winner};
+
+/// Each record as it came, so that the history outlives Kafka's retention.
+pub const ARCHIVE: &Table = &Table {
+    name: "archive",
+    columns: columns![topic_id Text, partition Int, offset BigInt, topic Text, kafka_time Time, key Bytes, value Bytes],
+    key_len: 3,
+    rows: Rows::OfRecord { kinds: &[Kind::Song, Kind::Event], row: |record, take| take(&archived(&record.message)) },
+    winner: Winner::LatestRecord,
+};
+
+pub fn archived<'a>(message: &Message<'a>) -> [Value<'a>; 7] {
+    [
+        Value::Text(message.topic_id),
+        Value::Int(message.partition),
+        Value::BigInt(message.offset),
+        Value::Text(message.topic),
+        message.kafka_time.map_or(Value::Null, Value::instant),
+        message.key.map_or(Value::Null, Value::Bytes),
+        Value::Bytes(message.value),
+    ]
+}
+
+/// The inverse of [`archived`].
+pub fn archived_message(row: [Value<'_>; 7]) -> Option<Message<'_>> {
+    let [topic_id, Value::Int(partition), offset, topic, kafka_time, key, value] = row else { return None };
+    Some(Message {
+        topic: topic.text()?,
+        topic_id: topic_id.text()?,
+        partition,
+        offset: offset.big_int()?,
+        kafka_time: kafka_time.millis(),
+        key: key.bytes(),
+        value: value.bytes()?,
+    })
+}
 
 /// `ts` is in the key because a row's date must follow from its key.
 pub const STAGING_EVENTS: &Table = &Table {

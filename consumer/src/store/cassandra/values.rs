@@ -30,6 +30,7 @@ pub fn serialize(
             Value::Text(text) => cell.set_value(text.as_bytes()),
             Value::Time(micros) => cell.set_value(&(micros / 1000).to_be_bytes()),
             Value::Uuid(id) => cell.set_value(&id),
+            Value::Bytes(bytes) => cell.set_value(bytes),
         }
         .map_err(SerializationError::new)?;
     }

@@ -1,228 +1,142 @@
-//! Merges rows into a folder's files. A row stays in the file that first took it, so one put changes it for every reader.
+//! Merges rows into a table by their keys. Rows with new keys are appended, most often without reading any file.
 
-use std::cell::RefCell;
-use std::ops::{AddAssign, RangeInclusive};
+use std::sync::Arc;
 
 use anyhow::Result;
-use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
-use hashbrown::HashMap;
-use sparkify_schemas::{Table, Type};
+use hashbrown::HashTable;
+use sparkify_schemas::Winner;
 
-use super::file::{File, encode};
-use super::journal::{Journal, Put};
-use super::objects::{AT_ONCE, Listed, Version};
-use super::{folders, footer};
-use crate::store::batch::columns::Row;
-use crate::store::position::Moved;
+use super::delta::{Change, DataFile, DeltaTable, range_column};
+use super::frame::Frame;
 
-/// A file with this many rows takes no more, which bounds what a trickle rewrites. One write may give it twice as many.
-const FULL_DATED: usize = 50_000;
-/// Changes to the other tables are scattered over their files, so those are smaller.
-const FULL_UNDATED: usize = 16_000;
-/// The same for wide rows, as decoded.
-const FULL_BYTES: usize = 20 << 20;
-
-/// Fewer rows than this do not make a row group of their own.
-const LEAST_GROUP: usize = 2_000;
-
-const REMEMBERED_FILES: usize = 20_000;
-
-#[derive(Clone, Copy)]
-pub enum Rule {
-    /// Add the rows, or replace those with their keys.
-    Upsert,
-    /// The same, but replace only if this holds of the new row and the stored one.
-    UpsertIf(fn(Row, Row) -> bool),
-    /// Upsert, and remove every other row.
-    Exactly,
-    /// Remove the rows with these keys.
-    Remove,
-}
+/// The digests of the keys in a table's newest files are kept in memory, up to this many.
+const REMEMBERED_KEYS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
-pub struct Changes {
-    pub added: u64,
-    /// Replaced by different content, or removed.
-    pub altered: u64,
+pub struct Merged {
+    /// Rows that are new, or differ from those stored.
+    pub written: u64,
+    /// Stored rows that they replaced.
+    pub replaced: u64,
 }
 
-impl AddAssign for Changes {
-    fn add_assign(&mut self, other: Changes) {
-        self.added += other.added;
-        self.altered += other.altered;
-    }
+/// Stores the rows, whose keys differ, except where the stored row is the same or wins.
+///
+/// A replaced row leaves its file, and the new one goes into a new file. So the rows that change often, such as those
+/// of the users who are listening now, gather in a small one.
+pub fn upsert(table: &DeltaTable, change: &mut Change, rows: Frame) -> Result<Merged> {
+    change.remembers_keys = true;
+    let mut is_needed = vec![true; rows.len()];
+    let replaced = remove_where(table, change, &rows, |stored, stored_row, row| {
+        is_needed[row] = replaces(&rows, row, stored, stored_row);
+        is_needed[row]
+    })?;
+    let needed = rows.filter(|row| is_needed[row]);
+    let written = needed.len() as u64;
+    change.add(needed)?;
+    change.write_files()?;
+    Ok(Merged { written, replaced })
 }
 
-/// The range of each file's first column, by which most files need not be read.
-#[derive(Default)]
-pub struct Bounds(RefCell<HashMap<String, (Version, RangeInclusive<i64>)>>);
-
-pub struct Merge<'a> {
-    pub journal: &'a Journal,
-    pub bounds: &'a Bounds,
-    pub table: &'static Table,
-    pub rule: Rule,
+/// Removes every row that has the key of one of these, and counts them.
+pub fn remove(table: &DeltaTable, change: &mut Change, keys: &Frame) -> Result<u64> {
+    remove_where(table, change, keys, |_, _, _| true)
 }
 
-/// Rows on their way into a folder.
-struct Incoming<'r> {
-    rows: &'r [Row<'r>],
-    /// Their first column, if it holds 64-bit numbers.
-    firsts: Option<Vec<i64>>,
-    is_placed: Vec<bool>,
-    changes: Changes,
-}
-
-impl Merge<'_> {
-    /// `rows` are sorted by their keys, which differ.
-    pub async fn rows(&self, rows: &[Row<'_>]) -> Result<Changes> {
-        // A row to remove may have been put in the wrong folder by hand.
-        if !folders::is_dated(self.table) || matches!(self.rule, Rule::Remove) {
-            return self.folder(self.table.name, rows).await;
+fn replaces(new: &Frame, row: usize, stored: &Frame, stored_row: usize) -> bool {
+    let wins = match new.layout.winner {
+        Winner::LatestRecord | Winner::LowestSong => true,
+        // An equal play is a correction.
+        Winner::NewestPlay(recency) => {
+            recency(&new.row(row).collect::<Vec<_>>()) >= recency(&stored.row(stored_row).collect::<Vec<_>>())
         }
-        let days = stream::iter(rows.chunk_by(|a, b| folders::day(first(*a)) == folders::day(first(*b))));
-        let merges = days.map(async |rows| self.folder(&folders::of_date(self.table, first(rows[0]))?, rows).await);
-        let add = async |mut sum: Changes, changes| {
-            sum += changes;
-            Ok(sum)
-        };
-        merges.buffer_unordered(AT_ONCE).try_fold(Changes::default(), add).await
+    };
+    wins && !new.row(row).eq(stored.row(stored_row))
+}
+
+/// Asks `goes` of each stored row that has the key of one of the `rows`, given the file's rows and both numbers.
+fn remove_where(
+    table: &DeltaTable,
+    change: &mut Change,
+    rows: &Frame,
+    mut goes: impl FnMut(&Frame, usize, usize) -> bool,
+) -> Result<u64> {
+    let (keys, mut removed) = (Keys::of(rows), 0);
+    let mut files = keys.files_that_may_have_any(table)?;
+    files.retain(|file| !change.removed.contains(&file.path));
+    for (file, stored) in files.iter().zip(table.read(&files, &table.layout.names())) {
+        let stored = stored?;
+        let kept = stored.filter(|row| !keys.find(&stored, row).is_some_and(|found| goes(&stored, row, found)));
+        if kept.len() < stored.len() {
+            removed += (stored.len() - kept.len()) as u64;
+            change.remove(file);
+            change.add(kept)?;
+        }
+    }
+    change.write_files()?;
+    Ok(removed)
+}
+
+/// Finds rows by their keys.
+struct Keys<'r> {
+    rows: &'r Frame,
+    /// Each row's number, with the digest of its key.
+    by_digest: HashTable<(u64, usize)>,
+    /// The values of the table's range column, sorted. A null is the least.
+    range_values: Vec<i64>,
+}
+
+impl<'r> Keys<'r> {
+    fn of(rows: &'r Frame) -> Keys<'r> {
+        let mut by_digest = HashTable::with_capacity(rows.len());
+        for (row, digest) in rows.key_digests().into_iter().enumerate() {
+            by_digest.insert_unique(digest, (digest, row), |&(digest, _)| digest);
+        }
+        let column = range_column(rows.layout);
+        let value = |row| column.and_then(|column| rows.number(row, column)).unwrap_or(i64::MIN);
+        let mut range_values: Vec<_> = rows.rows().map(value).collect();
+        range_values.sort_unstable();
+        Keys { rows, by_digest, range_values }
     }
 
-    async fn folder(&self, folder: &str, rows: &[Row<'_>]) -> Result<Changes> {
-        if rows.is_empty() && !matches!(self.rule, Rule::Exactly) {
-            return Ok(Changes::default());
-        }
-        let mut files = folders::files(&self.journal.objects, folder).await?;
-        files.sort_by_cached_key(|file| folders::part_number(&file.name));
-        let last_number = files.last().and_then(|file| folders::part_number(&file.name));
-        let adds = !matches!(self.rule, Rule::Remove);
-        let is_numbered = matches!(self.table.columns[0].1, Type::Time | Type::BigInt);
-        let mut incoming = Incoming {
-            rows,
-            firsts: is_numbered.then(|| rows.iter().map(|&row| first(row)).collect()),
-            is_placed: vec![false; rows.len()],
-            changes: Changes::default(),
-        };
-        for (index, listed) in files.iter().enumerate() {
-            let is_last = adds && last_number.is_some() && index + 1 == files.len();
-            if is_last || self.may_hold_any(listed, &incoming).await? {
-                let (content, version) = self.journal.objects.get(&listed.name).await?.ok_or(Moved)?;
-                if let Some(content) = self.rewrite(File { name: &listed.name, content }, &mut incoming, is_last)? {
-                    self.journal.stage(Put { name: listed.name.clone(), content, replaces: Some(version) }).await?;
+    fn find(&self, stored: &Frame, stored_row: usize) -> Option<usize> {
+        let wanted = stored.digest(stored_row, 0..stored.layout.key_len);
+        let is_same = |&(digest, row): &_| digest == wanted && self.rows.compare_keys(row, stored, stored_row).is_eq();
+        self.by_digest.find(wanted, is_same).map(|&(_, row)| row)
+    }
+
+    fn reaches(&self, file: &DataFile) -> bool {
+        let first_within = self.range_values.partition_point(|value| value < file.range.start());
+        self.range_values.get(first_within).is_some_and(|value| file.range.contains(value))
+    }
+
+    fn has_any(&self, digests: &[u64]) -> bool {
+        digests.iter().any(|&wanted| self.by_digest.find(wanted, |&(digest, _)| digest == wanted).is_some())
+    }
+
+    /// Rules files out by their range, then by the keys that are remembered, and only then by reading their keys.
+    fn files_that_may_have_any(&self, table: &DeltaTable) -> Result<Vec<Arc<DataFile>>> {
+        let (mut found, mut unknown, mut is_recent, mut newer_rows) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for file in table.files.iter().rev() {
+            newer_rows += file.rows;
+            if newer_rows > REMEMBERED_KEYS {
+                file.remember_keys(None);
+            }
+            match file.remembered_keys() {
+                _ if !self.reaches(file) => {}
+                Some(digests) => found.extend(self.has_any(&digests).then(|| file.clone())),
+                None => {
+                    unknown.push(file.clone());
+                    is_recent.push(newer_rows <= REMEMBERED_KEYS);
                 }
             }
         }
-        for number in (last_number.map_or(0, |last| last + 1)..).take_while(|_| adds) {
-            let rows = incoming.take(self.room(0, 0));
-            if rows.is_empty() {
-                break;
-            }
-            let content = encode(self.table, &rows)?;
-            self.journal.stage(Put { name: folders::part(folder, number), content, replaces: None }).await?;
+        let key_columns = &table.layout.names()[..table.layout.key_len];
+        for ((file, is_recent), keys) in unknown.iter().zip(is_recent).zip(table.read(&unknown, key_columns)) {
+            let digests = keys?.key_digests();
+            found.extend(self.has_any(&digests).then(|| file.clone()));
+            file.remember_keys(is_recent.then(|| digests.into()));
         }
-        Ok(incoming.changes)
-    }
-
-    async fn may_hold_any(&self, file: &Listed, incoming: &Incoming<'_>) -> Result<bool> {
-        let Some(firsts) = incoming.firsts.as_ref().filter(|_| !matches!(self.rule, Rule::Exactly)) else {
-            return Ok(true);
-        };
-        let Bounds(known) = self.bounds;
-        let remembered = known.borrow().get(&file.name).filter(|(version, _)| *version == file.version).cloned();
-        let (_, range) = match remembered {
-            Some(entry) => entry,
-            None => {
-                let (tail, version) =
-                    self.journal.objects.get_tail(&file.name, footer::MOST_BYTES).await?.ok_or(Moved)?;
-                let (entry, mut known) =
-                    ((version, footer::bounds(&tail, self.table.columns[0].0)), known.borrow_mut());
-                if known.len() >= REMEMBERED_FILES {
-                    known.clear();
-                }
-                known.insert(file.name.clone(), entry.clone());
-                entry
-            }
-        };
-        Ok(firsts.get(firsts.partition_point(|first| first < range.start())).is_some_and(|first| range.contains(first)))
-    }
-
-    /// The file's new content, if it changes. It does not wait, so only one file is decoded at a time.
-    fn rewrite(&self, file: File, incoming: &mut Incoming, is_last: bool) -> Result<Option<Bytes>> {
-        let matches: Vec<_> = file.keys(self.table)?.rows().map(|key| incoming.find(key)).collect();
-        let bytes = footer::appendable_bytes(&file.content);
-        let room = self.room(matches.len(), bytes.unwrap_or(0));
-        let may_grow = is_last && room.0 > 0;
-        if !matches!(self.rule, Rule::Exactly) && matches.iter().all(Option::is_none) {
-            let homeless = incoming.is_placed.iter().filter(|&&is_placed| !is_placed).count();
-            match bytes {
-                _ if !may_grow || homeless == 0 => return Ok(None),
-                Some(bytes) if homeless >= LEAST_GROUP => {
-                    return file.append(self.table, &incoming.take(room), bytes).map(Some);
-                }
-                _ => {}
-            }
-        }
-        let stored = file.rows(self.table)?;
-        let (before, mut rows) = (incoming.changes, Vec::with_capacity(matches.len()));
-        for (old, found) in stored.rows().zip(matches) {
-            // A second row with one key was put there by hand.
-            let new =
-                found.map(|index| (incoming.rows[index], std::mem::replace(&mut incoming.is_placed[index], true)));
-            match (new, self.rule) {
-                (None, Rule::Exactly) | (Some(_), Rule::Remove) | (Some((_, true)), _) => incoming.changes.altered += 1,
-                (Some((new, _)), Rule::UpsertIf(wins)) if !wins(new, old) => rows.push(old),
-                (Some((new, _)), _) if !new.values().eq(old.values()) => {
-                    incoming.changes.altered += 1;
-                    rows.push(new);
-                }
-                _ => rows.push(old),
-            }
-        }
-        if may_grow {
-            rows.extend(incoming.take(self.room(stored.len(), stored.bytes())));
-            rows.sort_by(Row::compare_keys);
-        }
-        let is_same = (before.added, before.altered) == (incoming.changes.added, incoming.changes.altered);
-        if is_same { Ok(None) } else { encode(self.table, &rows).map(Some) }
-    }
-
-    /// The rows and bytes that a file of this size may still take.
-    fn room(&self, rows: usize, bytes: usize) -> (usize, usize) {
-        let full = if folders::is_dated(self.table) { FULL_DATED } else { FULL_UNDATED };
-        if rows >= full || bytes >= FULL_BYTES { (0, 0) } else { (2 * full - rows, 2 * FULL_BYTES - bytes) }
-    }
-}
-
-fn first(row: Row) -> i64 {
-    row.number(0).unwrap_or(i64::MIN)
-}
-
-impl<'r> Incoming<'r> {
-    fn find(&self, key: Row) -> Option<usize> {
-        let (mut start, mut end) = (0, self.rows.len());
-        if let Some(firsts) = &self.firsts {
-            let wanted = first(key);
-            start = firsts.partition_point(|&first| first < wanted);
-            firsts.get(start).filter(|&&first| first == wanted)?;
-            end = start + firsts[start..].partition_point(|&first| first == wanted);
-        }
-        self.rows[start..end].binary_search_by(|row| row.compare_keys(&key)).ok().map(|index| start + index)
-    }
-
-    /// As many of the rows that have no home yet as there is room for.
-    fn take(&mut self, (most_rows, most_bytes): (usize, usize)) -> Vec<Row<'r>> {
-        let (mut taken, mut bytes) = (Vec::new(), 0);
-        for (&row, is_placed) in self.rows.iter().zip(&mut self.is_placed).filter(|(_, is_placed)| !**is_placed) {
-            if taken.len() >= most_rows || bytes >= most_bytes {
-                break;
-            }
-            *is_placed = true;
-            bytes += row.bytes();
-            taken.push(row);
-        }
-        self.changes.added += taken.len() as u64;
-        taken
+        Ok(found)
     }
 }

@@ -1,263 +1,184 @@
-//! The Parquet lake. Each row has one home, a file that is only ever replaced whole, so a plain reader sees it once.
+//! The lake: Delta tables in a folder or on S3, one of which is the archive of the records themselves.
 //!
-//! A write merges a batch into the files and then moves the position. Merging again changes nothing, so a kill at any
-//! moment is mended by the next start. See [`journal`] for what keeps a second writer out.
+//! A Delta commit covers one table, so each table keeps its own positions, and the protocol is this:
+//!
+//! 1. A commit adds and removes files and sets the table's positions, in one put that fails if its version exists. So
+//!    a table always holds what the records before its positions call for, and a stale writer loses.
+//! 2. A table takes from a batch only the records at or past its own positions.
+//! 3. The lake's position is that of the table which is furthest behind.
+//! 4. Tables are committed after those that they refer to: the archive first, and `songplays` last.
+//!
+//! Nothing else is needed for recovery. After a kill between two commits, the loss of a table, a `rebuild` or an
+//! upgrade, the records are read again from the lake's position, and only the tables that lack them take them.
+//!
+//! The modules below block. This one runs them off the caller's thread.
 
-mod disk;
-mod file;
-mod folders;
-mod footer;
-mod journal;
+mod admin;
+mod archive;
+mod create;
+mod delta;
+mod frame;
+mod listing;
 mod merge;
+mod metrics;
 mod objects;
+mod positions;
 mod quality;
 mod redshift;
 mod relink;
+mod session;
 mod settings;
-mod state;
-mod writer;
+mod songs;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod truncation;
+mod upgrade;
+mod upkeep;
+mod write;
 
-use anyhow::{Result, bail, ensure};
+use std::collections::BTreeSet;
+
+use anyhow::Result;
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures::future::try_join_all;
-use futures::{Stream, StreamExt, stream};
-use sparkify_runtime::Permanent;
-use sparkify_schemas::ddl::MARK;
-use sparkify_schemas::tables::{self, STAGING_EVENTS, STAGING_SONGS};
-use sparkify_schemas::{Kind, Table};
+use sparkify_schemas::Table;
 
-use self::file::File;
-use self::folders::Tables;
-use self::journal::{Journal, Put};
-use self::objects::{Listed, Objects, Version};
+pub use self::archive::{Archive, ArchiveReader, ArchivedPartition};
+use self::frame::Frame;
+use self::objects::{Objects, blocking};
 pub use self::redshift::script as redshift_script;
+use self::session::Session;
 pub use self::settings::{Options, Settings};
-use self::state::State;
-use self::writer::Writer;
-use crate::store::batch::Batch;
-use crate::store::batch::columns::Columns;
-use crate::store::contract::{Mend, NoTables, Profile, Quality, Sink, Visit, Written};
-use crate::store::position::{Advance, Moved, Positions, next_offset};
+use super::batch::Batch;
+use super::contract::{Admin, Auditor, Mend, Profile, Progress, Pulse, Tracked, Visit, Writer, Written};
+use super::position::{Advance, Extents};
+use super::quality::Quality;
 
 pub const PROFILE: Profile = Profile {
     name: "lake",
-    kinds: &[Kind::Song, Kind::Event],
-    tables: &[
-        tables::SONGPLAYS,
-        tables::USERS,
-        tables::SONGS,
-        tables::ARTISTS,
-        tables::TIME,
-        STAGING_EVENTS,
-        STAGING_SONGS,
-    ],
-    batch_bytes: 20 << 20,
+    tables: tables::ALL,
+    batch_bytes: 24 << 20,
     has_sole_writer: true,
     prefers_whole_sessions: false,
 };
 
-/// Files fetched ahead of the one being read.
-const READ_AHEAD: usize = 4;
-
 pub struct Lake {
+    settings: Settings,
     objects: Objects,
-    /// Taken for each change, and put back only if that succeeds.
-    writer: Option<Writer>,
+    /// Taken for each call, and put back only if that succeeds.
+    session: Option<Session>,
+    /// The files that a scan could not read. A mend takes them out of their table.
+    damaged: BTreeSet<String>,
 }
 
 impl Lake {
-    fn new(objects: Objects) -> Lake {
-        Lake { objects, writer: None }
+    pub async fn connect(settings: &Settings) -> Result<Lake> {
+        let objects = settings.objects().await?;
+        Ok(Lake { settings: settings.clone(), objects, session: None, damaged: BTreeSet::new() })
     }
 
-    /// The writer that left the lake in this state, or else a new one.
-    async fn writer(&mut self, state: State) -> Result<Writer> {
-        match self.writer.take_if(|writer| writer.journal.state().version == state.version) {
-            Some(writer) => Ok(writer),
-            None => {
-                self.writer = None;
-                Journal::take_over(&self.objects, state).await.map(Writer::new)
-            }
-        }
+    /// Does the work on the tables as they are now.
+    async fn in_session<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (objects, earlier) = (self.objects.clone(), self.session.take());
+        let (session, outcome) = blocking(move || {
+            let mut session = Session::resume(&objects, earlier)?;
+            work(&mut session).map(|outcome| (session, outcome))
+        })
+        .await?;
+        self.session = Some(session);
+        Ok(outcome)
     }
 
-    /// Returns every position to 0, and only then marks the tables as present.
-    async fn create(&mut self, missing: &[&'static Table], state: State) -> Result<()> {
-        let is_new = state.version.is_none();
-        let mut journal = self.writer(state).await?.journal;
-        journal.commit(|state| state.positions.values_mut().for_each(|position| position.next_offset = 0)).await?;
-        if is_new {
-            self.require_conditional_puts().await?;
-        }
-        // With a file in it, even an empty table can be queried and joined.
-        for &table in missing.iter().filter(|table| !folders::is_dated(table)) {
-            if folders::files(&self.objects, table.name).await?.is_empty() {
-                let (name, content) = (folders::part(table.name, 0), file::encode(table, &[])?);
-                journal.stage(Put { name, content, replaces: None }).await?;
-            }
-        }
-        journal.commit(|_| ()).await?;
-        let mark = async |table| self.objects.put(&folders::marker(table), format!("{MARK}\n").into(), None).await;
-        try_join_all(missing.iter().copied().map(mark)).await.map(drop)
-    }
-
-    /// Some servers that speak S3 ignore the conditions, and would let two writers undo each other.
-    async fn require_conditional_puts(&self) -> Result<()> {
-        for wrong in [None, Some("\"0\"".into())] {
-            let mut state = State::default();
-            state.version = wrong;
-            match state.save(&self.objects).await {
-                Err(error) if error.is::<Moved>() => {}
-                Err(error) => return Err(error),
-                Ok(()) => {
-                    self.objects.delete([state::NAME.into()]).await?;
-                    bail!(Permanent(
-                        "the server ignores If-Match or If-None-Match on a put; the lake needs both".into()
-                    ));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The tables that are ours, whole or not.
-    async fn own_tables(&self) -> Result<Vec<&'static Table>> {
-        let Tables { mut ours, missing, .. } = Tables::find(&self.objects).await?;
-        if self.objects.version(state::NAME).await?.is_some() {
-            ours.extend(missing);
-        }
-        Ok(ours)
+    async fn on_files<T: Send + 'static>(&self, work: fn(&Objects) -> Result<T>) -> Result<T> {
+        let objects = self.objects.clone();
+        blocking(move || work(&objects)).await
     }
 }
 
-/// Visits the named columns of each file under `folder`.
-async fn scan(
-    objects: &Objects,
-    folder: &str,
-    table: &'static Table,
-    columns: &[&str],
-    visit: impl FnMut(&Columns) -> Result<()>,
-) -> Result<()> {
-    read(objects, &folders::files(objects, folder).await?, table, columns, visit).await
-}
-
-/// Each file's name, with its content and version unless it has gone.
-fn fetch<'a>(
-    objects: &'a Objects,
-    files: &'a [Listed],
-) -> impl Stream<Item = (&'a String, Result<Option<(Bytes, Version)>>)> + Unpin {
-    stream::iter(files).map(move |file| async move { (&file.name, objects.get(&file.name).await) }).buffered(READ_AHEAD)
-}
-
-async fn read(
-    objects: &Objects,
-    files: &[Listed],
-    table: &'static Table,
-    columns: &[&str],
-    mut visit: impl FnMut(&Columns) -> Result<()>,
-) -> Result<()> {
-    let mut fetched = fetch(objects, files);
-    while let Some((name, fetched)) = fetched.next().await {
-        if let Some((content, _)) = fetched? {
-            visit(&File { name, content }.columns(table, columns)?)?;
-        }
+impl Drop for Lake {
+    fn drop(&mut self) {
+        self.objects.close();
     }
-    Ok(())
 }
 
 #[async_trait(?Send)]
-impl Sink for Lake {
-    async fn prepare(&mut self) -> Result<()> {
-        // Read first, so that a process which lost the race to create the tables cannot rewind the winner.
-        let state = State::read(&self.objects).await?;
-        let tables = Tables::find(&self.objects).await?;
-        tables.refuse_foreign()?;
-        if tables.missing.is_empty() && state.version.is_some() {
-            Ok(())
-        } else {
-            self.create(&tables.missing, state).await
-        }
+impl Tracked for Lake {
+    async fn progress(&mut self) -> Result<Progress> {
+        self.in_session(|session| Ok(session.progress())).await
     }
+}
 
-    async fn positions(&mut self) -> Result<Positions> {
-        let state = State::read(&self.objects).await?;
-        let tables = Tables::find(&self.objects).await?;
-        tables.refuse_foreign()?;
-        ensure!(tables.missing.is_empty(), NoTables(tables.missing.iter().map(|table| table.name).collect()));
-        Ok(state.positions)
+#[async_trait(?Send)]
+impl Writer for Lake {
+    async fn prepare(&mut self, in_kafka: &Extents) -> Result<()> {
+        let (objects, earlier) = (self.objects.clone(), self.session.take());
+        let (namespace, in_kafka) = (self.settings.namespace.clone(), in_kafka.clone());
+        self.session = Some(blocking(move || Session::prepare(&objects, earlier, &namespace, &in_kafka)).await?);
+        Ok(())
     }
 
     async fn write(&mut self, batch: Batch, advances: &[Advance]) -> Result<Written> {
-        let state = State::read(&self.objects).await?;
-        ensure!(advances.iter().all(|advance| next_offset(&state.positions, &advance.source) == advance.from), Moved);
-        let mut writer = self.writer(state).await?;
-        let written = writer.write(batch, advances).await?;
-        self.writer = Some(writer);
-        Ok(written)
+        let advances = advances.to_vec();
+        self.in_session(move |session| session.write(batch, &advances)).await
     }
 
-    async fn has_deferred_work(&mut self) -> Result<bool> {
-        Ok(State::read(&self.objects).await?.links_lag())
+    async fn upkeep(&mut self, is_urgent: bool) -> Result<Written> {
+        let vacuum_after = self.settings.vacuum_after;
+        self.in_session(move |session| session.upkeep(is_urgent, vacuum_after)).await
     }
 
-    async fn do_deferred_work(&mut self, urgent: bool) -> Result<Written> {
-        let state = State::read(&self.objects).await?;
-        if !state.links_lag() {
-            return Ok(Written::default());
-        }
-        let mut writer = self.writer(state).await?;
-        let written = if urgent || writer.is_pass_due() { writer.relink().await? } else { Written::default() };
-        self.writer = Some(writer);
-        Ok(written)
+    fn pulse(&self) -> Pulse {
+        self.objects.pulse.clone()
     }
+}
 
+#[async_trait(?Send)]
+impl Auditor for Lake {
+    /// A damaged file gives no rows, so that they are found missing and can be mended.
     async fn scan(&mut self, table: &'static Table, visit: &mut Visit<'_>) -> Result<()> {
-        scan(&self.objects, table.name, table, &table.names(), |rows| rows.visit(&mut *visit)).await
+        let (sender, mut files) = tokio::sync::mpsc::channel(1);
+        let read = self.in_session(move |session| {
+            session.tables[table].read_intact(&session.tables[table].files, &table.names(), |rows| {
+                Ok(sender.blocking_send(rows)?)
+            })
+        });
+        let visit_all = async move {
+            while let Some(rows) = files.recv().await {
+                rows.visit(&mut *visit)?;
+            }
+            Ok(())
+        };
+        let (damaged, ()) = tokio::try_join!(read, visit_all)?;
+        damaged.iter().for_each(|file| tracing::error!("{file}"));
+        self.damaged.extend(damaged.into_iter().map(|file| file.name));
+        Ok(())
     }
 
     async fn quality(&mut self) -> Result<Option<Quality>> {
-        quality::check(&self.objects).await.map(Some)
+        self.in_session(|session| quality::check(&session.tables).map(Some)).await
     }
 
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()> {
-        let state = State::read(&self.objects).await?;
-        ensure!(state.positions == *mend.positions, Moved);
-        let mut writer = self.writer(state).await?;
-        writer.mend(mend).await?;
-        self.writer = Some(writer);
-        Ok(())
+        let (put, delete) = (Frame::of(mend.table, &mend.put), Frame::of(mend.table, &mend.delete));
+        let (positions, damaged) = (mend.positions.clone(), self.damaged.clone());
+        self.in_session(move |session| session.mend(put, delete, &positions, &damaged)).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Admin for Lake {
+    async fn inventory(&mut self) -> Result<Vec<String>> {
+        self.on_files(admin::inventory).await
     }
 
     async fn clear(&mut self) -> Result<()> {
-        // Once the markers are gone, a folder that still holds a file would count as someone else's.
-        for table in PROFILE.tables {
-            let is_foreign = |file: &Listed| folders::part_number(&file.name).is_none();
-            if let Some(file) = folders::files(&self.objects, table.name).await?.into_iter().find(is_foreign) {
-                bail!("{} is not ours; move it out of the table's folder first", file.name);
-            }
-        }
-        let state = State::read(&self.objects).await?;
-        self.writer(state).await?.journal.commit(|state| state.positions.clear()).await?;
-        for table in PROFILE.tables {
-            folders::delete(&self.objects, table).await?;
-        }
-        self.prepare().await
-    }
-
-    async fn inventory(&mut self) -> Result<Vec<String>> {
-        Ok(self.own_tables().await?.iter().map(|table| format!("table {}", table.name)).collect())
+        self.on_files(admin::clear).await
     }
 
     async fn destroy(&mut self) -> Result<()> {
-        let tables = self.own_tables().await?;
-        for table in &tables {
-            folders::delete(&self.objects, table).await?;
-        }
-        if !tables.is_empty() {
-            self.objects.delete([state::NAME.into()]).await?;
-            self.objects.disk.iter().for_each(|disk| disk.vacate(tables.iter().map(|table| table.name)));
-        }
-        Ok(())
+        self.on_files(admin::destroy).await
     }
 }

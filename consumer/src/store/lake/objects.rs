@@ -1,40 +1,64 @@
-//! The lake's files, on disk or S3, by their names within the namespace's folder. Every put is conditional.
+//! The lake's files, on disk or S3, by their names within the namespace's folder. Calls block.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
-use object_store::aws::AmazonS3;
+use delta_kernel::{Engine, KernelError};
+use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use object_store::prefix::PrefixStore;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use sparkify_runtime::{Permanent, explain_s3_error};
+use tokio::runtime::{Builder, Runtime};
 
-use super::disk::Disk;
-use crate::store::position::Moved;
+use crate::store::contract::Pulse;
 
-/// Requests in flight at once.
-pub const AT_ONCE: usize = 32;
+/// The Delta kernel wants a URL, though the store alone decides what is reached. This one has the form of an S3
+/// directory bucket, which makes the kernel sort each listing, as those of a disk need.
+const KERNEL_ROOT: &str = "s3://lake--x-s3";
 
-/// An entity tag. No two contents that we put are equal, so one never comes back.
-pub type Version = String;
+/// Files fetched ahead of the one being decoded.
+const READ_AHEAD: usize = 4;
+
+/// Carries out every request, so that a caller needs no runtime of its own, and requests go on while it computes.
+static REQUESTS: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("threads can start"));
 
 #[derive(Clone)]
 pub struct Objects {
     store: Arc<dyn ObjectStore>,
-    root: Path,
-    pub disk: Option<Disk>,
+    engine: Arc<dyn Engine>,
+    /// Set for a lake on disk.
+    pub folder: Option<PathBuf>,
+    /// Beats with each answer.
+    pub pulse: Pulse,
+    is_closed: Arc<AtomicBool>,
 }
 
 pub struct Listed {
+    /// Within the folder that was listed.
     pub name: String,
-    pub version: Version,
+    pub modified: SystemTime,
 }
 
-impl Listed {
-    pub fn folder(&self) -> &str {
-        self.name.rsplit_once('/').map_or("", |(folder, _)| folder)
+/// An entity tag, which tells a file from an earlier one of the same name.
+pub type Tag = String;
+
+/// A request that is under way.
+pub struct Pending<T>(mpsc::Receiver<Result<T>>);
+
+impl<T> Pending<T> {
+    pub fn wait(self) -> Result<T> {
+        self.0.recv().context("a request was cut short")?
     }
 }
 
@@ -45,91 +69,166 @@ impl Objects {
         if !existing.is_dir() {
             bail!(Permanent(format!("{} is not a folder", existing.display())));
         }
-        let root = parse_root(&folder.strip_prefix(existing)?.to_string_lossy())?;
-        let store = Arc::new(LocalFileSystem::new_with_prefix(existing)?);
-        Ok(Objects { store, root, disk: Some(Disk(folder.into())) })
+        let disk = LocalFileSystem::new_with_prefix(existing)?.with_fsync(true);
+        let objects = Objects::within(disk, &folder.strip_prefix(existing)?.to_string_lossy())?;
+        Ok(Objects { folder: Some(folder.into()), ..objects })
     }
 
-    pub fn on_s3(bucket: AmazonS3, prefix: &str) -> Result<Objects> {
-        Ok(Objects { store: Arc::new(bucket), root: parse_root(prefix)?, disk: None })
+    pub fn within(store: impl ObjectStore, prefix: &str) -> Result<Objects> {
+        let prefix = Path::parse(prefix).map_err(|error| Permanent(error.to_string()))?;
+        let store: Arc<dyn ObjectStore> = Arc::new(PrefixStore::new(store, prefix));
+        let engine = DefaultEngineBuilder::new(store.clone())
+            .with_task_executor(Arc::new(TokioMultiThreadExecutor::new(REQUESTS.handle().clone())))
+            .with_buffer_size(NonZero::new(32).expect("it is not zero"))
+            .build();
+        Ok(Objects { store, engine: Arc::new(engine), folder: None, pulse: Pulse::default(), is_closed: Arc::default() })
     }
 
-    fn path(&self, name: &str) -> Result<Path> {
-        Ok(Path::parse(format!("{}/{name}", self.root))?)
+    /// Fails every later request, which ends any work that nobody waits for any more.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
     }
 
-    pub async fn version(&self, name: &str) -> Result<Option<Version>> {
-        found(self.store.head(&self.path(name)?).await)?.map(|meta| tag(meta.e_tag)).transpose()
+    fn start<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        name: &str,
+        request: impl FnOnce(Objects, Path) -> F + Send + 'static,
+    ) -> Pending<T> {
+        let (objects, path, (answer, pending)) = (self.clone(), Path::parse(name), mpsc::channel());
+        let send = async move {
+            ensure!(!objects.is_closed.load(Ordering::Relaxed), "the connection was closed");
+            let outcome = request(objects.clone(), path?).await?;
+            objects.pulse.beat();
+            Ok(outcome)
+        };
+        REQUESTS.spawn(async move { _ = answer.send(send.await) });
+        Pending(pending)
     }
 
-    pub async fn get(&self, name: &str) -> Result<Option<(Bytes, Version)>> {
-        self.get_part(name, None).await
+    /// `None` if there is no such file.
+    pub fn tag(&self, name: &str) -> Pending<Option<Tag>> {
+        self.start(name, async |objects, path| Ok(found(objects.store.head(&path).await)?.map(|meta| tag(meta.e_tag))))
     }
 
-    /// At most the last `length` bytes.
-    pub async fn get_tail(&self, name: &str, length: u64) -> Result<Option<(Bytes, Version)>> {
-        self.get_part(name, Some(GetRange::Suffix(length))).await
+    pub fn get(&self, name: &str) -> Pending<Option<Bytes>> {
+        self.start(name, async |objects, path| found(async { objects.store.get(&path).await?.bytes().await }.await))
     }
 
-    async fn get_part(&self, name: &str, range: Option<GetRange>) -> Result<Option<(Bytes, Version)>> {
-        let options = GetOptions::new().with_range(range);
-        let Some(answer) = found(self.store.get_opts(&self.path(name)?, options).await)? else { return Ok(None) };
-        let version = tag(answer.meta.e_tag.clone())?;
-        Ok(Some((answer.bytes().await?, version)))
+    /// [`Objects::get`] for each name in turn, with the next few on their way.
+    pub fn get_each(&self, mut names: impl Iterator<Item = String>) -> impl Iterator<Item = Result<Option<Bytes>>> {
+        let mut asked = VecDeque::new();
+        std::iter::from_fn(move || {
+            let ahead = names.by_ref().take(READ_AHEAD + 1 - asked.len());
+            asked.extend(ahead.map(|name| self.get(&name)));
+            asked.pop_front().map(Pending::wait)
+        })
     }
 
     /// Every file at any depth under `folder`, by name.
-    pub async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        let mut listing = self.store.list(Some(&self.path(folder)?)).map_err(explain_s3_error);
-        let mut files = Vec::new();
-        while let Some(meta) = listing.try_next().await? {
-            let name = meta.location.as_ref()[self.root.as_ref().len()..].trim_start_matches('/').into();
-            files.push(Listed { name, version: tag(meta.e_tag)? });
-        }
-        files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(files)
+    pub fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+        let list = async |objects: Objects, folder: Path| {
+            let (mut listing, mut files) = (objects.store.list(Some(&folder)), Vec::new());
+            while let Some(meta) = listing.try_next().await.map_err(explain_s3_error)? {
+                let name = meta.location.as_ref()[folder.as_ref().len()..].trim_start_matches('/').into();
+                files.push(Listed { name, modified: meta.last_modified.into() });
+                objects.pulse.beat();
+            }
+            files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            Ok(files)
+        };
+        self.start(folder, list).wait()
     }
 
-    /// Replaces the file durably and in one step if it is at `expected`, where `None` is absent. Else it is [`Moved`].
+    /// Writes a whole file durably, in one step. The answer is `None` if the condition in `mode` did not hold.
+    pub fn put(&self, name: &str, content: Bytes, mode: PutMode) -> Pending<Option<Tag>> {
+        self.start(name, async |objects, path| match objects.store.put_opts(&path, content.into(), mode.into()).await {
+            Ok(put) => Ok(Some(tag(put.e_tag))),
+            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
+            Err(error) => Err(explain(error)),
+        })
+    }
+
+    pub fn delete(&self, folder: &str, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let paths = names.into_iter().map(|name| Path::parse(format!("{folder}/{name}")));
+        let paths = paths.collect::<Result<Vec<_>, _>>()?;
+        let delete = async |objects: Objects, _| {
+            let mut deletions = objects.store.delete_stream(stream::iter(paths).map(Ok).boxed());
+            while let Some(deletion) = deletions.next().await {
+                found(deletion)?;
+                objects.pulse.beat();
+            }
+            Ok(())
+        };
+        self.start(folder, delete).wait()
+    }
+
+    /// On disk, removes what killed puts left under `folder` before `before`, and then the folders that are empty.
     ///
-    /// So is a put that the client retried after it had in fact succeeded. Reading the lake again mends both.
-    pub async fn put(&self, name: &str, content: Bytes, expected: Option<Version>) -> Result<Version> {
-        if let Some(disk) = self.disk.clone() {
-            let (objects, name) = (self.clone(), name.to_owned());
-            let look = move |name: &str| futures::executor::block_on(objects.version(name));
-            let replace = move || disk.replace(&name, &content, expected, look);
-            return tokio::task::spawn_blocking(replace).await?;
-        }
-        let mode =
-            expected.map_or(PutMode::Create, |tag| PutMode::Update(UpdateVersion { e_tag: Some(tag), version: None }));
-        match self.store.put_opts(&self.path(name)?, content.into(), mode.into()).await {
-            Ok(result) => tag(result.e_tag),
-            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => bail!(Moved),
-            Err(error) => Err(explain_s3_error(error)),
+    /// A put writes to `NAME#NUMBER` first, and listings hide such names.
+    pub fn sweep(&self, folder: &str, before: SystemTime) {
+        let Some(root) = &self.folder else { return };
+        for entry in walkdir::WalkDir::new(root.join(folder)).contents_first(true).into_iter().flatten() {
+            let name = entry.file_name().to_string_lossy();
+            let is_draft = name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
+            if entry.file_type().is_dir() {
+                _ = std::fs::remove_dir(entry.path());
+            } else if is_draft && entry.path().metadata().and_then(|it| it.modified()).is_ok_and(|time| time < before) {
+                _ = std::fs::remove_file(entry.path());
+            }
         }
     }
 
-    pub async fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
-        let paths = names.into_iter().map(|name| self.path(&name)).collect::<Result<Vec<_>>>()?;
-        let deletions = self.store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
-        deletions.map(found).try_for_each(async |_| Ok(())).await
+    /// Lets the Delta kernel work on the table in `folder`, which it is given as a URL.
+    pub fn with_kernel<T: Send>(
+        &self,
+        folder: &str,
+        work: impl FnOnce(&dyn Engine, &str) -> Result<T, KernelError> + Send,
+    ) -> Result<T> {
+        // The kernel panics on a thread that runs a single-threaded runtime, which the caller's may be.
+        let work = || work(&*self.engine, &format!("{KERNEL_ROOT}/{folder}/"));
+        let outcome = std::thread::scope(|scope| scope.spawn(work).join()).ok().context("the Delta kernel failed")?;
+        let value = outcome.map_err(explain_kernel_error)?;
+        self.pulse.beat();
+        Ok(value)
     }
 }
 
-fn parse_root(root: &str) -> Result<Path> {
-    Ok(Path::parse(root).map_err(|error| Permanent(error.to_string()))?)
+/// Runs work that blocks, so that the caller's timeouts and signals still act.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(work)).await?
 }
 
-/// Listings and headers differ in whether they quote it.
-fn tag(e_tag: Option<String>) -> Result<Version> {
-    let e_tag = e_tag.ok_or_else(|| Permanent("the server gives no ETag, which conditional puts need".into()))?;
-    Ok(format!("\"{}\"", e_tag.trim_matches('"')))
+/// The mode of a put that replaces the file only while it has this tag.
+pub fn if_match(tag: &Tag) -> PutMode {
+    PutMode::Update(UpdateVersion { e_tag: Some(tag.clone()), version: None })
+}
+
+fn tag(e_tag: Option<String>) -> Tag {
+    e_tag.unwrap_or_default()
 }
 
 fn found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
         Err(error @ Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => Ok(None),
-        Err(error) => Err(explain_s3_error(error)),
+        Err(error) => Err(explain(error)),
+    }
+}
+
+fn explain(error: Error) -> anyhow::Error {
+    let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+    let on_disk = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last();
+    match on_disk.filter(|cause| cause.kind() == std::io::ErrorKind::PermissionDenied) {
+        Some(cause) => Permanent(format!("cannot use that folder: {cause}")).into(),
+        None => explain_s3_error(error),
+    }
+}
+
+fn explain_kernel_error(error: KernelError) -> anyhow::Error {
+    match error {
+        KernelError::Backtraced { source, .. } => explain_kernel_error(*source),
+        KernelError::ObjectStore(error) => explain(error),
+        error => error.into(),
     }
 }

@@ -1,76 +1,99 @@
 //! Keys, references between the star tables, and the match rate.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
+use sparkify_schemas::Value;
 use sparkify_schemas::tables::{ARTISTS, SONGPLAYS, SONGS, TIME, USERS};
-use sparkify_schemas::{Table, Value};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::objects::Objects;
-use super::{folders, read, scan};
-use crate::store::contract::Quality;
+use super::delta::DeltaTable;
+use super::frame::Frame;
+use super::tables::Tables;
+use crate::store::quality::{Quality, Rule};
 
-/// The files are not read at one moment, but a write meanwhile has a record in flight, which `verify` allows for.
-pub async fn check(objects: &Objects) -> Result<Quality> {
-    let users = keys(objects, USERS, USERS.name).await?;
-    let songs = keys(objects, SONGS, SONGS.name).await?;
-    let artists = keys(objects, ARTISTS, ARTISTS.name).await?;
-    let (mut violations, mut plays, mut matched_plays) = ([0; Quality::RULES.len()], 0, 0);
+/// An id is derived from its time, so plays are checked a period at a time: 16 bytes for each of about this many.
+const PLAYS_A_PERIOD: usize = 1 << 20;
+const ALWAYS: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
-    // An id is derived from its time, so a date at a time is enough: 16 bytes for each of its plays.
-    let files = folders::files(objects, SONGPLAYS.name).await?;
-    for files in files.chunk_by(|a, b| a.folder() == b.folder()) {
-        let times = keys(objects, TIME, &files[0].folder().replacen(SONGPLAYS.name, TIME.name, 1)).await?;
-        let mut ids = Vec::new();
-        let columns = ["songplay_id", "user_id", "start_time", "song_id", "artist_id"];
-        read(objects, files, SONGPLAYS, &columns, |rows| {
-            for play in rows.rows() {
-                let [id, user, time, song, artist] = std::array::from_fn(|column| play.get(column));
-                ids.push(digest(id));
-                let breaks = [
-                    (song == Value::Null) != (artist == Value::Null),
-                    lacks(&users, user),
-                    lacks(&times, time),
-                    lacks(&songs, song),
-                    lacks(&artists, artist),
-                ];
-                violations[1..].iter_mut().zip(breaks).for_each(|(count, breaks)| *count += u64::from(breaks));
-                plays += 1;
-                matched_plays += u64::from(song != Value::Null);
-            }
-            Ok(())
-        })
-        .await?;
+pub fn check(tables: &Tables) -> Result<Quality> {
+    let (users, songs) = (Keys::of(&tables[USERS], &ALWAYS)?, Keys::of(&tables[SONGS], &ALWAYS)?);
+    let artists = Keys::of(&tables[ARTISTS], &ALWAYS)?;
+    let (mut violations, mut plays, mut matched_plays) = (HashMap::<Rule, u64>::new(), 0, 0);
+    let mut count = |rule, rows: usize| *violations.entry(rule).or_default() += rows as u64;
+
+    let names = ["songplay_id", "user_id", "start_time", "song_id", "artist_id"];
+    let [id, user, time, song, artist] = names.map(|name| SONGPLAYS.index(name));
+    for period in periods(&tables[SONGPLAYS]) {
+        let (times, mut ids) = (Keys::of(&tables[TIME], &period)?, Vec::new());
+        visit(&tables[SONGPLAYS], &period, &names, |rows| {
+            let has = |row, column| rows.get(row, column) != Value::Null;
+            count(Rule::BothIdsOrNeither, rows.rows().filter(|&row| has(row, song) != has(row, artist)).count());
+            count(Rule::PlayHasUser, users.lacking(rows, user));
+            count(Rule::PlayHasTime, times.lacking(rows, time));
+            count(Rule::PlayHasSong, songs.lacking(rows, song));
+            count(Rule::PlayHasArtist, artists.lacking(rows, artist));
+            ids.extend(rows.rows().map(|row| rows.digest(row, id..id + 1)));
+            matched_plays += rows.rows().filter(|&row| has(row, song)).count() as u64;
+        })?;
+        plays += ids.len() as u64;
         ids.sort_unstable();
-        violations[0] += ids.windows(2).filter(|pair| pair[0] == pair[1]).count() as u64;
+        count(Rule::UniquePlayId, ids.windows(2).filter(|pair| pair[0] == pair[1]).count());
     }
-    scan(objects, SONGS.name, SONGS, &["artist_id"], |rows| {
-        violations[6] += rows.rows().filter(|song| lacks(&artists, song.get(0))).count() as u64;
+    visit(&tables[SONGS], &ALWAYS, &["artist_id"], |rows| {
+        count(Rule::SongHasArtist, artists.lacking(rows, SONGS.index("artist_id")));
+    })?;
+    let checks = Rule::ALL.map(|rule| rule.check(violations.get(&rule).copied().unwrap_or(0)));
+    Ok(Quality { plays, matched_plays, checks: checks.into() })
+}
+
+/// Together they cover all time.
+fn periods(plays: &DeltaTable) -> Vec<RangeInclusive<i64>> {
+    let mut files: Vec<_> = plays.files.iter().map(|file| (*file.range.start(), file.rows)).collect();
+    files.sort_unstable();
+    let (mut periods, mut start, mut rows_since) = (Vec::new(), i64::MIN, 0);
+    for (first, rows) in files {
+        if rows_since >= PLAYS_A_PERIOD && first > start {
+            periods.push(start..=first - 1);
+            (start, rows_since) = (first, 0);
+        }
+        rows_since += rows;
+    }
+    periods.push(start..=i64::MAX);
+    periods
+}
+
+/// Visits the rows of the period. A table with no event time has all its rows in [`ALWAYS`].
+fn visit(
+    table: &DeltaTable,
+    period: &RangeInclusive<i64>,
+    columns: &[&str],
+    mut visit: impl FnMut(&Frame),
+) -> Result<()> {
+    let mut files = table.files.clone();
+    files.retain(|file| file.range.start() <= period.end() && period.start() <= file.range.end());
+    let time = table.layout.event_time_column();
+    let in_period = |rows: Frame| {
+        visit(&rows.filter(|row| period.contains(&time.and_then(|time| rows.number(row, time)).unwrap_or(i64::MIN))));
         Ok(())
-    })
-    .await?;
-    Ok(Quality::new(plays, matched_plays, violations))
+    };
+    table.read_intact(&files, columns, in_period).map(drop)
 }
 
-/// Sorted digests.
-async fn keys(objects: &Objects, table: &'static Table, folder: &str) -> Result<Vec<u64>> {
-    let mut keys = Vec::new();
-    scan(objects, folder, table, &table.names()[..1], |rows| {
-        keys.extend(rows.rows().map(|row| digest(row.get(0))));
-        Ok(())
-    })
-    .await?;
-    keys.sort_unstable();
-    Ok(keys)
-}
+/// The sorted digests of a table's keys, which are of one column.
+struct Keys(Vec<u64>);
 
-fn lacks(keys: &[u64], value: Value) -> bool {
-    value != Value::Null && keys.binary_search(&digest(value)).is_err()
-}
+impl Keys {
+    fn of(table: &DeltaTable, period: &RangeInclusive<i64>) -> Result<Keys> {
+        let mut digests = Vec::new();
+        visit(table, period, &table.layout.names()[..1], |rows| digests.extend(rows.key_digests()))?;
+        digests.sort_unstable();
+        Ok(Keys(digests))
+    }
 
-fn digest(value: Value) -> u64 {
-    match value {
-        Value::BigInt(number) | Value::Time(number) => number.cast_unsigned(),
-        Value::Uuid(id) => xxh3_64(&id),
-        other => xxh3_64(other.text().unwrap_or_default().as_bytes()),
+    /// How many of the rows have a value in the column that is no key.
+    fn lacking(&self, rows: &Frame, column: usize) -> usize {
+        let referring = rows.rows().filter(|&row| rows.get(row, column) != Value::Null);
+        referring.filter(|&row| self.0.binary_search(&rows.digest(row, column..column + 1)).is_err()).count()
     }
 }

@@ -7,20 +7,23 @@ use std::time::Duration;
 use anyhow::Result;
 use sparkify_runtime::{Namespace, S3Address, S3Options, Usage};
 
-use super::Lake;
 use super::objects::Objects;
 
 #[derive(clap::Args)]
 #[group(id = "lake options")]
 #[command(next_help_heading = "Lake")]
 pub struct Options {
-    /// Keep Parquet tables under this folder or s3://bucket/prefix
+    /// Keep Delta tables, and the archive of all records, under this folder or s3://bucket/prefix
     #[arg(long, env = "SPARKIFY_LAKE", hide_env_values = true, global = true, value_name = "PLACE")]
     lake: Option<String>,
 
     /// With no backlog, write to the lake at most this often
     #[arg(long, env = "SPARKIFY_LAKE_FLUSH_EVERY", global = true, default_value = "20s", value_name = "TIME")]
     lake_flush_every: humantime::Duration,
+
+    /// Keep the files that the lake has replaced for this long, for queries that are running
+    #[arg(long, env = "SPARKIFY_LAKE_VACUUM_AFTER", global = true, default_value = "24h", value_name = "TIME")]
+    lake_vacuum_after: humantime::Duration,
 
     #[command(flatten)]
     s3: S3Options,
@@ -37,7 +40,9 @@ pub enum Root {
 pub struct Settings {
     pub(super) root: Root,
     s3: S3Options,
+    pub(super) namespace: Namespace,
     pub flush_every: Duration,
+    pub(super) vacuum_after: Duration,
 }
 
 impl Options {
@@ -57,24 +62,30 @@ impl Options {
             None if place.contains("://") => return Err(usage("has an unknown scheme").into()),
             None => Root::Disk(std::path::absolute(place)?.join(namespace.as_str())),
         };
-        Ok(Settings { root, s3: self.s3.clone(), flush_every: *self.lake_flush_every })
+        Ok(Settings { root, s3: self.s3.clone(), namespace: namespace.clone(), flush_every: *self.lake_flush_every, vacuum_after: *self.lake_vacuum_after })
     }
 }
 
 impl Settings {
-    pub async fn connect(&self) -> Result<Lake> {
-        Ok(Lake::new(match &self.root {
-            Root::Disk(folder) => Objects::on_disk(folder)?,
-            Root::S3(address) => Objects::on_s3(self.s3.open(&address.bucket).await?, &address.key)?,
-        }))
+    pub(super) async fn objects(&self) -> Result<Objects> {
+        match &self.root {
+            Root::Disk(folder) => Objects::on_disk(folder),
+            Root::S3(address) => Objects::within(self.s3.open(&address.bucket).await?, &address.key),
+        }
+    }
+}
+
+impl fmt::Display for Root {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Root::Disk(folder) => folder.display().fmt(formatter),
+            Root::S3(S3Address { bucket, key }) => write!(formatter, "s3://{bucket}/{key}"),
+        }
     }
 }
 
 impl fmt::Display for Settings {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match &self.root {
-            Root::Disk(folder) => write!(formatter, "the lake at {}", folder.display()),
-            Root::S3(S3Address { bucket, key }) => write!(formatter, "the lake at s3://{bucket}/{key}"),
-        }
+        write!(formatter, "the lake at {}", self.root)
     }
 }

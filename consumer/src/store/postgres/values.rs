@@ -22,6 +22,7 @@ pub fn array_type(column: sparkify_schemas::Type) -> Type {
         sparkify_schemas::Type::Text => Type::TEXT_ARRAY,
         sparkify_schemas::Type::Time => Type::TIMESTAMPTZ_ARRAY,
         sparkify_schemas::Type::Uuid => Type::UUID_ARRAY,
+        sparkify_schemas::Type::Bytes => Type::BYTEA_ARRAY,
     }
 }
 
@@ -35,6 +36,7 @@ pub fn encode(value: Value, out: &mut BytesMut) {
         // Wrapping, so that an `infinity` entered by hand can be read and then deleted.
         Value::Time(micros) => out.put_i64(micros.wrapping_sub(EPOCH)),
         Value::Uuid(id) => out.extend_from_slice(&id),
+        Value::Bytes(bytes) => out.extend_from_slice(bytes),
     }
 }
 

@@ -1,0 +1,151 @@
+//! Makes the records that neither the archive nor Kafka has from the rows of the staging tables.
+//!
+//! That is how a lake of format 1 gets its past. Such a record has only the fields that staging has, and no Kafka time
+//! or key.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
+use serde_json::{Map, Value as Json};
+use sparkify_runtime::Namespace;
+use sparkify_schemas::tables::{self, ARCHIVE, STAGING_EVENTS, STAGING_SONGS};
+use sparkify_schemas::{Message, Value};
+
+use super::super::delta::{Change, DeltaTable};
+use super::super::frame::Frame;
+use super::super::positions::{TRUNCATED, is_truncated};
+use super::contents::{count, note_hole, note_topic};
+use super::places::Places;
+use super::sorter::Sorter;
+use crate::store::batch::columns::Columns;
+use crate::store::position::{Cause, Extents, Position, Source, next_offset};
+
+/// Staging does not say why an offset has no row. A run up to this long is taken for dead letters and the markers of
+/// transactions, and a longer one for records that were lost.
+const LONGEST_HARMLESS_RUN: i64 = 10;
+
+/// What the archive lacks of one source.
+struct Lack {
+    offsets: Range<i64>,
+    /// That of the table which is furthest on.
+    furthest: Position,
+    /// Where the staging table is.
+    staged_until: i64,
+}
+
+/// Adds nothing if Kafka has every record that the `others` have and the archive lacks.
+pub fn restore(
+    archive: &DeltaTable,
+    change: &mut Change,
+    others: &[DeltaTable],
+    namespace: &Namespace,
+    in_kafka: &Extents,
+) -> Result<()> {
+    let staging: Vec<_> = others.iter().filter(|it| [STAGING_EVENTS, STAGING_SONGS].contains(&it.layout)).collect();
+    let mut lacks = find_lacks(archive, others, &staging, in_kafka);
+    if lacks.is_empty() {
+        return Ok(());
+    }
+    tracing::warn!("the archive lacks records that Kafka has dropped; making them from the staging tables");
+    note_sources(change, &lacks, in_kafka);
+
+    let mut sorter = Sorter::new()?;
+    for table in staging.iter().filter(|table| lacks.keys().any(|it| table.layout.kinds().contains(&it.kind))) {
+        for rows in table.read(&table.files, &table.layout.names()) {
+            sorter.add(records_of(&rows?, &lacks, namespace)?)?;
+        }
+    }
+    let sources: Vec<_> = lacks.keys().cloned().collect();
+    sorter.finish(|rows| {
+        let places = Places::of(&rows);
+        for row in rows.rows() {
+            let source = places.source(row, &sources).expect("only their records were sorted");
+            let lack = lacks.get_mut(source).expect("it is one of the keys");
+            note_if_lost(change, source, lack, lack.offsets.start..places.offset(row));
+            lack.offsets.start = places.offset(row) + 1;
+        }
+        count(&mut change.state.contents.tallies, &rows, &change.state.positions)?;
+        change.add(rows)
+    })?;
+    lacks.iter().for_each(|(source, lack)| note_if_lost(change, source, lack, lack.offsets.clone()));
+    Ok(())
+}
+
+fn find_lacks(
+    archive: &DeltaTable,
+    others: &[DeltaTable],
+    staging: &[&DeltaTable],
+    in_kafka: &Extents,
+) -> BTreeMap<Source, Lack> {
+    let mut all: Vec<_> = others.iter().flat_map(|table| &table.state.positions).collect();
+    all.sort_by_key(|(_, position)| position.next_offset);
+    let furthest: BTreeMap<_, _> = all.into_iter().collect();
+    let lacks = furthest.into_iter().map(|(source, furthest)| {
+        let end = in_kafka.get(source).map_or(i64::MAX, |held| held.start).min(furthest.next_offset);
+        let staged_until = staging.iter().map(|table| next_offset(&table.state.positions, source)).max().unwrap_or(0);
+        let offsets = next_offset(&archive.state.positions, source)..end;
+        (source.clone(), Lack { offsets, furthest: furthest.clone(), staged_until })
+    });
+    lacks.filter(|(_, lack)| !lack.offsets.is_empty()).collect()
+}
+
+/// Moves the archive's positions. Nothing says in which order deleted topics came, so their newest events must.
+fn note_sources(change: &mut Change, lacks: &BTreeMap<Source, Lack>, in_kafka: &Extents) {
+    let topic = |source: &Source| source.topic_id.split(TRUNCATED).next().unwrap_or_default().to_owned();
+    let newest = |source| lacks.iter().filter(|(it, _)| topic(it) == topic(source)).map(|it| it.1.furthest.newest_ts).max();
+    let is_live = |source| in_kafka.keys().any(|live| live.topic_id == topic(source));
+    let mut sources: Vec<_> = lacks.keys().collect();
+    sources.sort_by_cached_key(|source| (is_live(source), newest(source), topic(source), !is_truncated(source)));
+    for source in sources {
+        let Lack { offsets, furthest, .. } = &lacks[source];
+        note_topic(&mut change.state.contents, source);
+        change.state.positions.insert(source.clone(), Position { next_offset: offsets.end, ..furthest.clone() });
+    }
+}
+
+/// `offsets` have no rows in staging.
+fn note_if_lost(change: &mut Change, source: &Source, lack: &Lack, offsets: Range<i64>) {
+    let mut trimmed = lack.furthest.accepted.iter().filter(|gap| gap.cause == Cause::Trimmed);
+    let is_lost = offsets.end - offsets.start > LONGEST_HARMLESS_RUN
+        || offsets.end > lack.staged_until
+        || trimmed.any(|gap| gap.offsets.start < offsets.end && offsets.start < gap.offsets.end)
+        // Format 1 noted a lost tail by such a position, and left the rows under the live topic's id.
+        || source.topic_id.ends_with(TRUNCATED);
+    if is_lost {
+        note_hole(&mut change.state.contents, source, offsets);
+    }
+}
+
+/// The archive's rows for those of the staged records that it lacks.
+fn records_of(staged: &Frame, lacks: &BTreeMap<Source, Lack>, namespace: &Namespace) -> Result<Frame> {
+    let kind = staged.layout.kinds()[0];
+    let (places, topic, mut records) = (Places::of(staged), namespace.topic(kind), Columns::new(ARCHIVE));
+    for row in staged.rows() {
+        let (topic_id, partition, offset) = places.place(row);
+        if places.source(row, lacks.keys()).is_some_and(|source| lacks[source].offsets.contains(&offset)) {
+            let value = &serde_json::to_vec(&fields_of(staged, row))?;
+            let message = Message { topic: &topic, topic_id, partition, offset, kafka_time: None, key: None, value };
+            // Format 1 let in some records that are no events.
+            if message.decode(kind).is_ok() {
+                records.push(&tables::archived(&message));
+            }
+        }
+    }
+    Ok(records.into())
+}
+
+/// The staging tables' columns have the names of the input's fields.
+fn fields_of(staged: &Frame, row: usize) -> Map<String, Json> {
+    let columns = staged.layout.columns.iter().zip(staged.row(row)).filter(|((name, _), _)| !name.starts_with("kafka_"));
+    let fields = columns.filter_map(|(&(name, _), value)| {
+        let value = match value {
+            Value::Time(_) => value.millis()?.into(),
+            Value::BigInt(number) => number.into(),
+            Value::Double(number) => number.into(),
+            other => other.text()?.into(),
+        };
+        Some((name.into(), value))
+    });
+    fields.collect()
+}

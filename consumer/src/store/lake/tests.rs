@@ -1,0 +1,1 @@
+//! The lake through its contract, on a folder, with no Kafka.
