@@ -2,6 +2,8 @@
 
 mod analytics;
 mod answers;
+mod brokers;
+mod clusters;
 mod dashboard;
 mod dead_letters;
 mod deployment;
@@ -18,5 +20,6 @@ mod outages;
 mod producer;
 mod public_data;
 mod queries;
+mod sample;
 mod setup;
 mod verify;
