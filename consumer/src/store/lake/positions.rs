@@ -29,7 +29,8 @@ pub fn emptied<'p>(tables: impl IntoIterator<Item = &'p Positions>) -> Positions
 
 /// The lake's positions, given those of the tables that read each source.
 ///
-/// The offset is the least. The rest is that of the table furthest on, which knows of every loss of records.
+/// The offset is the least, and the gaps are those that any table went past. The rest is that of the table furthest on,
+/// whose last record can show that Kafka has lost a tail.
 pub fn of_lake<'p, I: Iterator<Item = &'p Positions>>(
     sources: BTreeSet<&Source>,
     tables_reading: impl Fn(&Source) -> I,
@@ -41,7 +42,13 @@ pub fn of_lake<'p, I: Iterator<Item = &'p Positions>>(
         let known = tables().filter_map(|table| table.get(source));
         let furthest = known.max_by_key(|position| (position.next_offset, position.accepted.len()))?;
         let least = tables().map(|table| next_offset(table, source)).min()?;
-        Some(Position { next_offset: least, ..furthest.clone() }).filter(|position| *position != Position::default())
+        let mut position = Position { next_offset: least, ..furthest.clone() };
+        for gap in tables().filter_map(|table| table.get(source)).flat_map(|known| &known.accepted) {
+            if !position.accepted.contains(gap) {
+                position.accepted.push(gap.clone());
+            }
+        }
+        (position != Position::default()).then_some(position)
     };
     sources.into_iter().filter_map(|source| Some((source.clone(), of_source(source)?))).collect()
 }

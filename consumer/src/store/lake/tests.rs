@@ -1,1 +1,0 @@
-//! The lake through its contract, on a folder, with no Kafka.

@@ -1,0 +1,6 @@
+//! The lake in a folder, fed from topics in memory.
+
+mod archive;
+mod protocol;
+mod rig;
+mod upkeep;
