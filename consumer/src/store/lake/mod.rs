@@ -141,9 +141,8 @@ impl Auditor for Lake {
     async fn scan(&mut self, table: &'static Table, visit: &mut Visit<'_>) -> Result<()> {
         let (sender, mut files) = tokio::sync::mpsc::channel(1);
         let read = self.in_session(move |session| {
-            session.tables[table].read_intact(&session.tables[table].files, &table.names(), |rows| {
-                Ok(sender.blocking_send(rows)?)
-            })
+            session.tables[table]
+                .read_intact(&session.tables[table].files, &table.names(), |rows| Ok(sender.blocking_send(rows)?))
         });
         let visit_all = async move {
             while let Some(rows) = files.recv().await {

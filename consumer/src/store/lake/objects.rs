@@ -81,7 +81,13 @@ impl Objects {
             .with_task_executor(Arc::new(TokioMultiThreadExecutor::new(REQUESTS.handle().clone())))
             .with_buffer_size(NonZero::new(32).expect("it is not zero"))
             .build();
-        Ok(Objects { store, engine: Arc::new(engine), folder: None, pulse: Pulse::default(), is_closed: Arc::default() })
+        Ok(Objects {
+            store,
+            engine: Arc::new(engine),
+            folder: None,
+            pulse: Pulse::default(),
+            is_closed: Arc::default(),
+        })
     }
 
     /// Fails every later request, which ends any work that nobody waits for any more.

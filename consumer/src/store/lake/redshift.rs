@@ -26,10 +26,12 @@ pub async fn script(lake: &Options, namespace: &Namespace, iam_role: Option<&str
     let (role, versions) = (iam_role.map_or("default".into(), literal), lake.versions().await?);
     sql += "\n-- Replaces every table's rows in one transaction. TRUNCATE would commit it.\nBEGIN;\n";
     for &table in ALL.iter().filter(|table| REDSHIFT.iter().any(|loaded| loaded.name == table.name)) {
-        let (name, version, settings) = (format!("\"{namespace}\".\"{}\"", table.name), versions[table.name], lake.clone());
+        let (name, version, settings) =
+            (format!("\"{namespace}\".\"{}\"", table.name), versions[table.name], lake.clone());
         sql += &format!("DELETE FROM {name};\n");
         if let Some(manifest) = lake.look(move |objects| put_manifest(&settings, objects, table, version)).await? {
-            sql += &format!("COPY {name} FROM {}\n    IAM_ROLE {role} FORMAT AS PARQUET MANIFEST;\n", literal(&manifest));
+            sql +=
+                &format!("COPY {name} FROM {}\n    IAM_ROLE {role} FORMAT AS PARQUET MANIFEST;\n", literal(&manifest));
         }
     }
     Ok(sql + "COMMIT;")

@@ -130,7 +130,8 @@ impl<'c> Links<'c> {
         let mut links = Links { right: Vec::with_capacity(plays.len()), wrong: 0 };
         for row in plays.rows() {
             let [title, artist, length, song_id, artist_id] = columns.map(|column| plays.get(row, column));
-            let link = catalogue.link(title.text().and_then(|title| MatchKey::new(title, artist.text(), length.double())));
+            let link =
+                catalogue.link(title.text().and_then(|title| MatchKey::new(title, artist.text(), length.double())));
             links.wrong += u64::from(Link::values(link) != [song_id, artist_id]);
             links.right.push(link);
         }

@@ -62,7 +62,13 @@ impl Options {
             None if place.contains("://") => return Err(usage("has an unknown scheme").into()),
             None => Root::Disk(std::path::absolute(place)?.join(namespace.as_str())),
         };
-        Ok(Settings { root, s3: self.s3.clone(), namespace: namespace.clone(), flush_every: *self.lake_flush_every, vacuum_after: *self.lake_vacuum_after })
+        Ok(Settings {
+            root,
+            s3: self.s3.clone(),
+            namespace: namespace.clone(),
+            flush_every: *self.lake_flush_every,
+            vacuum_after: *self.lake_vacuum_after,
+        })
     }
 }
 

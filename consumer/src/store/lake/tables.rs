@@ -87,9 +87,8 @@ impl Tables {
     pub fn versions_in_step(&self) -> BTreeMap<String, u64> {
         let committed_last = |kind| &self[if kind == Kind::Song { SONGS } else { SONGPLAYS }].state.positions;
         let mut all_positions = self.0.iter().flat_map(|table| &table.state.positions);
-        let is_half_done = all_positions.any(|(source, position)| {
-            position.next_offset > next_offset(committed_last(source.kind), source)
-        });
+        let is_half_done = all_positions
+            .any(|(source, position)| position.next_offset > next_offset(committed_last(source.kind), source));
         let mut versions = self.latest_versions();
         for (name, &earlier) in self[SONGPLAYS].state.written_with.iter().filter(|_| is_half_done) {
             versions.entry(name.clone()).and_modify(|version| *version = earlier.min(*version));

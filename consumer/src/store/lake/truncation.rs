@@ -41,7 +41,9 @@ pub fn set_aside(tables: &mut Tables, advance: &Advance) -> Result<()> {
 
 fn rename_rows(table: &DeltaTable, change: &mut Change, live: &Source, aside: &Source) -> Result<()> {
     let mut files = table.files.clone();
-    files.retain(|file| file.partition.as_ref().is_none_or(|(id, number)| (id, *number) == (&live.topic_id, live.partition)));
+    files.retain(|file| {
+        file.partition.as_ref().is_none_or(|(id, number)| (id, *number) == (&live.topic_id, live.partition))
+    });
     // The archive's files must keep their ranges apart when small ones are pooled.
     files.sort_by_key(|file| *file.range.start());
     for (file, rows) in files.iter().zip(table.read(&files, &table.layout.names())) {

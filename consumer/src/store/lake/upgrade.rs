@@ -114,10 +114,8 @@ fn block_drafts(objects: &Objects) -> Result<()> {
     while !drafts.is_file() {
         let cleared = if drafts.exists() { std::fs::remove_dir_all(&drafts) } else { Ok(()) };
         let Err(error) = cleared.and_then(|()| std::fs::File::create_new(&drafts)) else { break };
-        let is_a_race = matches!(
-            error.kind(),
-            ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty | ErrorKind::NotADirectory
-        );
+        let is_a_race =
+            matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty | ErrorKind::NotADirectory);
         ensure!(is_a_race, anyhow!(error).context(format!("cannot replace {}", drafts.display())));
     }
     Ok(())
@@ -177,7 +175,8 @@ impl Format1 {
         tracing::info!("upgrading the table {} to Delta", table.name);
         let stored = self.positions(table);
         change.state.positions = stored.clone();
-        let names: Vec<_> = old_files(&self.objects, table)?.iter().map(|name| format!("{}/{name}", table.name)).collect();
+        let names: Vec<_> =
+            old_files(&self.objects, table)?.iter().map(|name| format!("{}/{name}", table.name)).collect();
         for (name, content) in names.iter().zip(self.objects.get_each(names.iter().cloned())) {
             // Another process has finished the upgrade.
             let content = content?.ok_or(Moved)?;

@@ -17,7 +17,8 @@ pub fn count(tallies: &mut BTreeMap<Source, Tally>, rows: &Frame, positions: &Po
     let places = Places::of(rows);
     let partition = |row| (places.place(row).0, places.place(row).1);
     for run in rows.rows().collect::<Vec<_>>().chunk_by(|&a, &b| partition(a) == partition(b)) {
-        let source = *sources.get(&partition(run[0])).context("the archive has rows of a partition that we never read")?;
+        let source =
+            *sources.get(&partition(run[0])).context("the archive has rows of a partition that we never read")?;
         let tally = tallies.entry(source.clone()).or_default();
         tally.records += run.len() as u64;
         // The topic id is left out, since a truncation changes it.

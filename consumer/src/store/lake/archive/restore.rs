@@ -93,7 +93,8 @@ fn find_lacks(
 /// Moves the archive's positions. Nothing says in which order deleted topics came, so their newest events must.
 fn note_sources(change: &mut Change, lacks: &BTreeMap<Source, Lack>, in_kafka: &Extents) {
     let topic = |source: &Source| source.topic_id.split(TRUNCATED).next().unwrap_or_default().to_owned();
-    let newest = |source| lacks.iter().filter(|(it, _)| topic(it) == topic(source)).map(|it| it.1.furthest.newest_ts).max();
+    let newest =
+        |source| lacks.iter().filter(|(it, _)| topic(it) == topic(source)).map(|it| it.1.furthest.newest_ts).max();
     let is_live = |source| in_kafka.keys().any(|live| live.topic_id == topic(source));
     let mut sources: Vec<_> = lacks.keys().collect();
     sources.sort_by_cached_key(|source| (is_live(source), newest(source), topic(source), !is_truncated(source)));
@@ -137,7 +138,8 @@ fn records_of(staged: &Frame, lacks: &BTreeMap<Source, Lack>, namespace: &Namesp
 
 /// The staging tables' columns have the names of the input's fields.
 fn fields_of(staged: &Frame, row: usize) -> Map<String, Json> {
-    let columns = staged.layout.columns.iter().zip(staged.row(row)).filter(|((name, _), _)| !name.starts_with("kafka_"));
+    let columns =
+        staged.layout.columns.iter().zip(staged.row(row)).filter(|((name, _), _)| !name.starts_with("kafka_"));
     let fields = columns.filter_map(|(&(name, _), value)| {
         let value = match value {
             Value::Time(_) => value.millis()?.into(),

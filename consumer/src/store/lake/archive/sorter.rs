@@ -47,7 +47,11 @@ impl Sorter {
             let (topic_id, partition, offset) = Places::of(&rows).place(chunk[0]);
             let content = encode(&rows.take(chunk))?;
             self.file.write_all(&content).context("cannot write a temporary file; set TMPDIR")?;
-            self.chunks.push(Chunk { first: (topic_id.into(), partition, offset), start: self.length, length: content.len() });
+            self.chunks.push(Chunk {
+                first: (topic_id.into(), partition, offset),
+                start: self.length,
+                length: content.len(),
+            });
             self.length += content.len() as u64;
         }
         Ok(())

@@ -42,7 +42,18 @@ pub struct Change {
 impl Change {
     pub(super) fn new(objects: Objects, layout: &'static Table, version: u64, state: State) -> Change {
         let (removed, added, unwritten, puts) = Default::default();
-        Change { objects, layout, version, state, only_rearranges: false, remembers_keys: false, removed, added, unwritten, puts }
+        Change {
+            objects,
+            layout,
+            version,
+            state,
+            only_rearranges: false,
+            remembers_keys: false,
+            removed,
+            added,
+            unwritten,
+            puts,
+        }
     }
 
     pub fn remove(&mut self, file: &DataFile) {

@@ -172,7 +172,8 @@ impl std::error::Error for Damaged {}
 
 pub fn encode(rows: &Frame) -> Result<Bytes> {
     // JSON takes less than half the room with zstd. Snappy is faster, and the other tables have dictionaries.
-    let compression = if rows.layout == ARCHIVE { Compression::ZSTD(ZstdLevel::default()) } else { Compression::SNAPPY };
+    let compression =
+        if rows.layout == ARCHIVE { Compression::ZSTD(ZstdLevel::default()) } else { Compression::SNAPPY };
     let mut properties = WriterProperties::builder()
         .set_compression(compression)
         .set_statistics_enabled(EnabledStatistics::Chunk)

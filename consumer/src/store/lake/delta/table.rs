@@ -146,7 +146,8 @@ impl DeltaTable {
         metadata["configuration"][STATE] = serde_json::to_string(&change.state)?.into();
 
         self.tag = self.put_commit(actions(&change, &metadata))?;
-        (self.next_version, self.metadata, self.state, self.files) = (change.version + 1, metadata, change.state, files);
+        (self.next_version, self.metadata, self.state, self.files) =
+            (change.version + 1, metadata, change.state, files);
         Ok(())
     }
 

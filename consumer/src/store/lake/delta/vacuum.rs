@@ -42,7 +42,8 @@ pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Res
         log = log::list(&objects, layout)?;
     }
     let checkpoints: HashSet<_> = log.iter().filter(|file| file.is_checkpoint()).map(|file| file.version).collect();
-    let may_be_oldest = |file: &&LogFile| file.is_commit() && checkpoints.contains(&file.version) && is_older(file, keep);
+    let may_be_oldest =
+        |file: &&LogFile| file.is_commit() && checkpoints.contains(&file.version) && is_older(file, keep);
     let Some(&LogFile { version: Some(oldest), modified, .. }) = log.iter().rfind(may_be_oldest) else {
         return Ok(false);
     };
@@ -53,7 +54,8 @@ pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Res
 
     // A file that was written for a version up to the oldest, and is not in that, is in no later one either.
     let in_oldest = log::replay(&objects, layout, Some(oldest))?.files;
-    let needed: HashSet<_> = in_oldest.iter().chain(table.files.iter().map(|file| &**file)).map(|it| it.name()).collect();
+    let needed: HashSet<_> =
+        in_oldest.iter().chain(table.files.iter().map(|file| &**file)).map(|it| it.name()).collect();
     let is_earlier =
         |file: &Listed| file.modified < modified || FileName::parse(&file.name).is_some_and(|it| it.version <= oldest);
     let files = objects.list(&folder(layout))?.into_iter();

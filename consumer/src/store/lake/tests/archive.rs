@@ -23,7 +23,9 @@ fn accept(session: &mut Session, gap: Gap, next_offset: i64) {
     let mut to = session.progress().positions.remove(&events(0)).unwrap_or_default();
     let from = to.next_offset;
     to.accepted.push(gap);
-    session.write(Batch::default(), &[Advance { source: events(0), from, to: Position { next_offset, ..to } }]).unwrap();
+    session
+        .write(Batch::default(), &[Advance { source: events(0), from, to: Position { next_offset, ..to } }])
+        .unwrap();
 }
 
 #[test]
@@ -131,7 +133,8 @@ fn another_programs_commit_is_an_error_unless_the_rows_are_all_there() {
     let (rig, session, first) = with_two_files();
     let archive = &session.tables[ARCHIVE];
     let commit = |version: u64, action| {
-        std::fs::write(rig.path(ARCHIVE).join(format!("_delta_log/{version:020}.json")), format!("{action}\n")).unwrap();
+        std::fs::write(rig.path(ARCHIVE).join(format!("_delta_log/{version:020}.json")), format!("{action}\n"))
+            .unwrap();
     };
     commit(archive.version() + 1, json!({"remove": {"path": archive.files[0].path, "dataChange": true}}));
     rig.prepare().upkeep(true, Duration::MAX).unwrap();

@@ -59,7 +59,9 @@ fn after_kills_between_commits_lost_tables_and_rebuilds_every_record_counts_once
             let before = session.tables.latest_versions();
             rig.write(&mut session, || rng.random_range(0..25)).unwrap();
             match rng.random_range(0..10) {
-                0..4 => ALL[..rng.random_range(1..ALL.len())].iter().for_each(|it| rig.undo_commits(it, before[it.name])),
+                0..4 => {
+                    ALL[..rng.random_range(1..ALL.len())].iter().for_each(|it| rig.undo_commits(it, before[it.name]))
+                }
                 4 | 5 => std::fs::remove_dir_all(rig.path(ALL.choose(&mut rng).unwrap())).unwrap(),
                 6 => admin::clear(&rig.objects).unwrap(),
                 _ => {
@@ -84,7 +86,10 @@ fn reading_the_records_again_for_one_table_undoes_no_correction_in_another() {
     let mut session = rig.prepare();
     assert!(rig.write(&mut session, || 1).unwrap());
     assert_eq!(rig.rows(ARCHIVE, &["offset"]), [json!([0])]);
-    assert_eq!([rig.rows(SONGPLAYS, &["level"]), rig.rows(USERS, &["level"])], [[json!(["right"])], [json!(["right"])]]);
+    assert_eq!(
+        [rig.rows(SONGPLAYS, &["level"]), rig.rows(USERS, &["level"])],
+        [[json!(["right"])], [json!(["right"])]]
+    );
 }
 
 #[test]

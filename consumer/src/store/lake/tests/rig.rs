@@ -14,7 +14,6 @@ use super::super::delta::folder;
 use super::super::objects::Objects;
 use super::super::session::Session;
 use super::super::tables::ALL;
-use crate::cli::output;
 use crate::store::batch::Batch;
 use crate::store::position::{Advance, Extents, Position, Source, next_offset};
 
@@ -104,7 +103,7 @@ impl Rig {
         let mut found = Vec::new();
         for rows in table.read(&table.files, columns) {
             let rows = rows.unwrap();
-            let cell = |row, name| output::json(rows.get(row, table.layout.index(name)));
+            let cell = |row, name| rows.get(row, table.layout.index(name)).to_json();
             found.extend(rows.rows().map(|row| columns.iter().map(|name| cell(row, name)).collect::<Json>()));
         }
         sorted(found)
@@ -146,7 +145,8 @@ pub fn sorted(rows: impl IntoIterator<Item = Json>) -> Vec<Json> {
 fn add(batch: &mut Batch, source: &Source, offset: i64, record: &Json) {
     let (value, Source { kind, topic_id, partition }) = (record.to_string(), source);
     let (partition, kafka_time, key) = (*partition, Some(START_MS + 9000 * DAY_MS + offset), Some(&b"key"[..]));
-    let message = Message { topic: source.topic(), topic_id, partition, offset, kafka_time, key, value: value.as_bytes() };
+    let message =
+        Message { topic: source.topic(), topic_id, partition, offset, kafka_time, key, value: value.as_bytes() };
     let Ok(record) = message.decode(*kind) else { return };
     for &table in ALL.iter().filter(|table| matches!(table.rows, Rows::OfRecord { .. })) {
         table.row_of(&record, None, &mut |row| batch.stage(table, row));
