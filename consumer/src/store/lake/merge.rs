@@ -62,8 +62,7 @@ fn remove_where(
     mut goes: impl FnMut(&Frame, usize, usize) -> bool,
 ) -> Result<u64> {
     let (keys, mut removed) = (Keys::of(rows), 0);
-    let mut files = keys.files_that_may_have_any(table)?;
-    files.retain(|file| !change.removed.contains(&file.path));
+    let files = keys.files_that_may_have_any(table, change)?;
     for (file, stored) in files.iter().zip(table.read(&files, &table.layout.names())) {
         let stored = stored?;
         let kept = stored.filter(|row| !keys.find(&stored, row).is_some_and(|found| goes(&stored, row, found)));
@@ -115,9 +114,9 @@ impl<'r> Keys<'r> {
     }
 
     /// Rules files out by their range, then by the keys that are remembered, and only then by reading their keys.
-    fn files_that_may_have_any(&self, table: &DeltaTable) -> Result<Vec<Arc<DataFile>>> {
+    fn files_that_may_have_any(&self, table: &DeltaTable, change: &Change) -> Result<Vec<Arc<DataFile>>> {
         let (mut found, mut unknown, mut is_recent, mut newer_rows) = (Vec::new(), Vec::new(), Vec::new(), 0);
-        for file in table.files.iter().rev() {
+        for file in table.files.iter().rev().filter(|file| !change.removed.contains(&file.path)) {
             newer_rows += file.rows;
             if newer_rows > REMEMBERED_KEYS {
                 file.remember_keys(None);
