@@ -157,6 +157,18 @@ tests:
             exp_annotations: {summary: "Kafka deleted records that lake had not stored, so it has stopped"}
       - {alertname: SparkifyRetentionGap, eval_time: 5m, exp_alerts: []}
 
+  - name: records that stay unarchived, but not those between two flushes
+    interval: 1m
+    input_series:
+      - {series: 'sparkify_records_near_expiry{sink="lake"}', values: 3 0x10 500x20}
+    alert_rule_test:
+      - {alertname: SparkifyRecordsNearExpiry, eval_time: 11m, exp_alerts: []}
+      - alertname: SparkifyRecordsNearExpiry
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, sink: lake}
+            exp_annotations: {summary: "Records that lake has not stored have used half of Kafka's retention"}
+
   - name: an idle topic raises no alert at all
     interval: 1m
     input_series:

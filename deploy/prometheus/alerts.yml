@@ -84,3 +84,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Kafka deleted records that {{ $labels.sink }} had not stored, so it has stopped"
+
+      # What the lake has not stored is not archived, and so is lost for good when retention reaches it.
+      - alert: SparkifyRecordsNearExpiry
+        expr: sum by (job, sink) (sparkify_records_near_expiry) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Records that {{ $labels.sink }} has not stored have used half of Kafka's retention"

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use futures::executor::block_on;
@@ -95,6 +95,27 @@ impl Cluster {
         Ok(policy.with_context(|| format!("topic {name} shows no cleanup.policy"))?.contains("compact"))
     }
 
+    /// By partition, the offset before which records have used half of the topic's retention, by age or by size.
+    pub fn half_expired(&self, name: &str, held: &[Range<i64>]) -> Result<Vec<i64>> {
+        let limit = |key| {
+            let value = self.setting(ResourceSpecifier::Topic(name), key)?;
+            anyhow::Ok(value.and_then(|value| value.parse::<i64>().ok()).filter(|&limit| limit >= 0))
+        };
+        let mut offsets: Vec<_> = held.iter().map(|held| held.start).collect();
+        if let Some(retention_ms) = limit("retention.ms")? {
+            let now_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64;
+            let younger = self.offsets(name, held.len(), Offset::Offset((now_ms - retention_ms / 2).max(0)))?;
+            offsets = younger.iter().zip(held).map(|(&first, held)| first.min(held.end)).collect();
+        }
+        // A partition's size is not to be had, but one that has been cut is about as large as it may be.
+        if limit("retention.bytes")?.is_some() {
+            for (offset, held) in offsets.iter_mut().zip(held).filter(|(_, held)| held.start > 0) {
+                *offset = held.start.midpoint(held.end).max(*offset);
+            }
+        }
+        Ok(offsets)
+    }
+
     /// The replicas of the topic's weakest partition, or `None` if there is no such topic.
     pub(crate) fn replicas(&self, name: &str) -> Result<Option<i32>> {
         let metadata = self.metadata(name)?;
@@ -175,6 +196,8 @@ impl Cluster {
         let elements = found.elements();
         let offsets = elements.iter().map(|element| match (element.error(), element.offset()) {
             (Ok(()), Offset::Offset(offset)) => Ok(offset),
+            // No record is as late as the time that was asked for.
+            (Ok(()), Offset::End) if matches!(which, Offset::Offset(_)) => Ok(i64::MAX),
             _ => Err(anyhow!("partition {} of {topic} has no leader", element.partition())),
         });
         offsets.collect()

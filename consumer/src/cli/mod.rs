@@ -17,6 +17,7 @@ use sparkify_runtime::{Cluster, KafkaOptions, LogOptions, Usage};
 
 use crate::cli::commands::{accept_gap, consume, dead_letters, destroy, lake, query, rebuild, schema, status};
 use crate::cli::consent::Consent;
+use crate::ingest::Upstream;
 use crate::store::StoreOptions;
 
 const EXAMPLES: &str = "\
@@ -67,7 +68,7 @@ enum Command {
     DeadLetters(dead_letters::Action),
     /// Let the store named by --sink go on past records that Kafka lost before they were stored
     AcceptGap(Consent),
-    /// Empty the store named by --sink and fill it again from the topics
+    /// Empty the store named by --sink and fill it again from the history
     Rebuild(Consent),
     /// Remove the namespace's tables, groups and topics; with --sink, only that store's tables and group
     Drop(destroy::Options),
@@ -89,22 +90,26 @@ pub fn main() -> ExitCode {
 async fn run(cli: &Cli) -> Result<ExitCode> {
     let namespace = &cli.kafka.namespace;
     let cluster = || anyhow::Ok(Arc::new(Cluster::new(&cli.kafka.load()?)?));
+    let upstream = || {
+        let lake = cli.stores.lake.is_set().then(|| cli.stores.lake.load(namespace)).transpose()?;
+        anyhow::Ok(Upstream { cluster: cluster()?, lake })
+    };
     let stores = || cli.stores.load(namespace);
     let named_stores = || match cli.stores.sink[..] {
         [] => Err(Usage("name the store, as in `--sink postgres`".into()).into()),
         _ => stores(),
     };
     match &cli.command {
-        None => return consume::run(&cli.consume, &cluster()?, &stores()?).await,
+        None => return consume::run(&cli.consume, &upstream()?, &stores()?).await,
         Some(Command::Query(options)) => query::run(options, &cli.stores, namespace).await?,
         Some(Command::Report(options)) => commands::report::run(options, &cli.stores, &*cluster()?).await?,
-        Some(Command::Status(options)) => return status::run(options, &*cluster()?, &stores()?).await,
+        Some(Command::Status(options)) => return status::run(options, &upstream()?, &stores()?).await,
         Some(Command::Verify(options)) => {
-            return commands::verify::run(options, &*cluster()?, &stores()?, cli.stores.sink.is_empty()).await;
+            return commands::verify::run(options, &upstream()?, &stores()?, cli.stores.sink.is_empty()).await;
         }
         Some(Command::DeadLetters(action)) => return dead_letters::run(action, &*cluster()?).await,
-        Some(Command::AcceptGap(consent)) => accept_gap::run(consent, &*cluster()?, &named_stores()?).await?,
-        Some(Command::Rebuild(consent)) => rebuild::run(consent, &cli.consume, &cluster()?, &named_stores()?).await?,
+        Some(Command::AcceptGap(consent)) => accept_gap::run(consent, &upstream()?, &named_stores()?).await?,
+        Some(Command::Rebuild(consent)) => rebuild::run(consent, &cli.consume, &upstream()?, &named_stores()?).await?,
         Some(Command::Drop(options)) => {
             destroy::run(options, &*cluster()?, &stores()?, cli.stores.sink.is_empty()).await?;
         }

@@ -96,7 +96,7 @@ impl Filler {
         {
             patience = Duration::ZERO;
         }
-        for (index, (_, cursor)) in self.records.cursors().enumerate() {
+        for (index, cursor) in self.records.cursors().iter().enumerate() {
             self.loader.reach(index, cursor.next_offset, cursor.last);
         }
         Ok(())

@@ -10,8 +10,10 @@ use sparkify_runtime::KafkaSettings;
 use sparkify_schemas::Message;
 
 use super::History;
+use super::history::Part;
 use crate::kafka::{Cursor, Feed};
 use crate::store::contract::Profile;
+use crate::store::lake::{Archive, ArchiveReader};
 use crate::store::position::{Positions, Source};
 
 /// Records that make it worth reading a partition by itself: each turn can wait for one empty fetch.
@@ -20,31 +22,44 @@ const SHORTEST_TURN: i64 = 50_000;
 pub struct Records {
     settings: KafkaSettings,
     feed: Feed,
+    archive: Option<Archive>,
+    /// These three have an item for each source.
     sources: Vec<Source>,
-    /// One for each source.
+    parts: Vec<Part>,
     cursors: Vec<Cursor>,
-    /// The cursors that have yet to start. Each turn waits until the backlog of those before it is read.
+    /// The sources that have yet to start. Each turn waits until the backlog of those before it is read.
     turns: VecDeque<Range<usize>>,
+    /// The turn that is being read from the archive, before it goes on in Kafka.
+    archived_turn: Option<(Range<usize>, ArchiveReader)>,
 }
 
 impl Records {
-    /// Reads the sources of `from`, starting at those positions.
+    /// Reads the sources of `from`, starting at those positions. A source's index is its place there.
     pub fn open(settings: &KafkaSettings, profile: &Profile, history: &History, from: &Positions) -> Result<Records> {
-        let (mut sources, mut cursors) = (Vec::new(), Vec::new());
-        for (source, end) in history.ends() {
+        let (mut sources, mut parts, mut cursors) = (Vec::new(), Vec::new(), Vec::new());
+        for (source, part) in history.parts() {
             if let Some(at) = from.get(source) {
                 let topic = settings.namespace.topic(source.kind);
-                cursors.push(Cursor::new(topic, source.partition, at.next_offset..end, at.last));
+                cursors.push(Cursor::new(topic, source.partition, at.next_offset..part.end, at.last));
                 sources.push(source.clone());
+                parts.push(part.clone());
             }
         }
-        let (feed, turns) = (Feed::open(settings, profile.name)?, turns(profile, &sources, &cursors));
-        Ok(Records { settings: settings.clone(), feed, sources, cursors, turns })
+        Ok(Records {
+            settings: settings.clone(),
+            feed: Feed::open(settings, profile.name)?,
+            archive: history.archive.clone(),
+            turns: turns(profile, &sources, &cursors),
+            archived_turn: None,
+            sources,
+            parts,
+            cursors,
+        })
     }
 
-    /// Each source with how far it has been read.
-    pub fn cursors(&self) -> impl Iterator<Item = (&Source, &Cursor)> {
-        self.sources.iter().zip(&self.cursors)
+    /// How far each source has been read.
+    pub fn cursors(&self) -> &[Cursor] {
+        &self.cursors
     }
 
     /// Whether any record that the history had at the start is still to come.
@@ -54,10 +69,45 @@ impl Records {
 
     /// Gives `take` the next record, with the index of its source. `None` if no record came in time.
     pub fn next<T>(&mut self, patience: Duration, take: impl FnOnce(usize, Message) -> T) -> Result<Option<T>> {
-        while let Some(turn) = self.turns.pop_front_if(|turn| !self.cursors[..turn.start].iter().any(Cursor::is_behind))
-        {
-            self.feed.start(&mut self.cursors[turn])?;
+        loop {
+            if let Some((turn, reader)) = &mut self.archived_turn {
+                if let Some((within_turn, message)) = reader.next().context("the lake's archive")? {
+                    let index = turn.start + within_turn;
+                    self.cursors[index].skip_to(message.offset + 1);
+                    return Ok(Some(take(index, message)));
+                }
+                let turn = turn.clone();
+                self.archived_turn = None;
+                self.go_on_in_kafka(turn)?;
+            }
+            let is_due = |turn: &mut Range<usize>| !self.cursors[..turn.start].iter().any(Cursor::is_behind);
+            match self.turns.pop_front_if(is_due) {
+                Some(turn) => self.begin(turn)?,
+                None => return self.poll(patience, take),
+            }
         }
+    }
+
+    fn begin(&mut self, turn: Range<usize>) -> Result<()> {
+        let Some(archive) = &self.archive else { return self.go_on_in_kafka(turn) };
+        let dropped = |index: usize| self.cursors[index].next_offset..self.parts[index].kafka_from;
+        let wanted = turn.clone().map(|index| (self.sources[index].clone(), dropped(index))).collect();
+        self.archived_turn = Some((turn, archive.read(wanted)));
+        Ok(())
+    }
+
+    fn go_on_in_kafka(&mut self, turn: Range<usize>) -> Result<()> {
+        let mut live = Vec::new();
+        for (cursor, part) in self.cursors[turn.clone()].iter_mut().zip(&self.parts[turn]) {
+            cursor.skip_to(part.kafka_from);
+            if part.is_live() {
+                live.push(cursor);
+            }
+        }
+        self.feed.start(live)
+    }
+
+    fn poll<T>(&mut self, patience: Duration, take: impl FnOnce(usize, Message) -> T) -> Result<Option<T>> {
         let polled = self.feed.poll(&mut self.cursors, patience).with_context(|| self.settings.describe())?;
         Ok(polled.map(|(index, record)| {
             let message = Message {

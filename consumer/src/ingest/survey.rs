@@ -1,11 +1,13 @@
 //! Holds a store's positions against the history, to find its gaps and where reading must start.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::Result;
 use sparkify_runtime::Cluster;
 
 use super::History;
+use super::history::Part;
 use crate::kafka::{self, Cursor};
 use crate::store::position::{Cause, Gap, LastRecord, Position, Positions, Source, SourceGap};
 
@@ -28,7 +30,11 @@ enum Seen {
 impl Survey {
     /// Blocks, while it fetches each partition's last stored record.
     pub fn take(cluster: &Cluster, history: &History, positions: &Positions) -> Result<Survey> {
-        Ok(Survey::judge(history, positions, &fetch_last_records(cluster, history, positions)?))
+        let survey = Survey::judge(history, positions, &fetch_last_records(cluster, history, positions)?);
+        if !survey.gaps.is_empty() {
+            history.require_archive()?;
+        }
+        Ok(survey)
     }
 
     /// Without a look at any record, so it misses a lost tail that has been written over.
@@ -39,24 +45,45 @@ impl Survey {
 
     fn judge(history: &History, positions: &Positions, seen: &BTreeMap<Source, Seen>) -> Survey {
         let mut survey = Survey { gaps: Vec::new(), starts: Positions::new() };
-        for (source, end) in history.ends() {
-            let (at, start) = (positions.get(source).cloned().unwrap_or_default(), history.start(source));
+        for (source, part) in history.parts() {
+            let at = positions.get(source).cloned().unwrap_or_default();
             let (last, is_replaced) = match seen.get(source).copied().unwrap_or(Seen::CannotTell) {
                 Seen::Record(record) => (Some(record), at.last.is_some_and(|last| last != record)),
                 Seen::NoRecord => (None, at.last.is_some()),
                 Seen::CannotTell => (None, false),
             };
-            let needed_from = at.next_offset.max(at.rereads_until);
-            let gap = if is_replaced || at.furthest() > end {
-                Some(Gap { cause: Cause::LostTail, offsets: start..at.furthest() })
-            } else {
-                (needed_from < start).then_some(Gap { cause: Cause::Trimmed, offsets: needed_from..start })
+            let gaps = match history.in_kafka.get(source) {
+                Some(held) if is_replaced || at.furthest() > held.end => {
+                    vec![Gap { cause: Cause::LostTail, offsets: held.start..at.furthest() }]
+                }
+                _ => holes_ahead(part, &at),
             };
-            survey.gaps.extend(gap.map(|gap| SourceGap { source: source.clone(), gap }));
-            survey.starts.insert(source.clone(), Position { next_offset: at.next_offset.max(start), last, ..at });
+            survey.gaps.extend(gaps.into_iter().map(|gap| SourceGap { source: source.clone(), gap }));
+
+            let past_hole = |offset, hole: &Range<i64>| if hole.contains(&offset) { hole.end } else { offset };
+            let next_offset = part.holes.iter().fold(at.next_offset, past_hole);
+            // A later topic's records must outrank an earlier one's, even those that have no Kafka time.
+            let earlier = positions.iter().filter(|(other, _)| history.precedes(other, source));
+            let stamp = earlier.map(|(_, earlier)| earlier.stamp).fold(at.stamp, i64::max);
+            survey.starts.insert(source.clone(), Position { next_offset, last, stamp, ..at });
         }
         survey
     }
+}
+
+/// The offsets that the store still needs, that nobody has, and that it has not been let past.
+fn holes_ahead(part: &Part, at: &Position) -> Vec<Gap> {
+    let mut accepted: Vec<_> = at.accepted.iter().filter(|gap| gap.cause == Cause::Trimmed).collect();
+    accepted.sort_by_key(|gap| gap.offsets.start);
+    let mut gaps = Vec::new();
+    for hole in &part.holes {
+        let past_gap = |offset, gap: &&Gap| if gap.offsets.contains(&offset) { gap.offsets.end } else { offset };
+        let first = accepted.iter().fold(hole.start.max(at.next_offset).max(at.rereads_until), past_gap);
+        if first < hole.end {
+            gaps.push(Gap { cause: Cause::Trimmed, offsets: first..hole.end });
+        }
+    }
+    gaps
 }
 
 /// A position of format 1 knows no last record, and adopts the one that Kafka has before it.

@@ -61,6 +61,13 @@ impl Cursor {
         self.next_offset < self.end
     }
 
+    /// Moves past offsets that were read elsewhere, or that nobody has.
+    pub fn skip_to(&mut self, offset: i64) {
+        if offset > self.next_offset {
+            (self.next_offset, self.last) = (offset, None);
+        }
+    }
+
     fn is_started(&self) -> bool {
         self.state != State::NotStarted
     }
@@ -157,7 +164,9 @@ fn assign<'c>(client: &BaseConsumer, cursors: impl IntoIterator<Item = &'c mut C
         list.add_partition_offset(&cursor.topic, cursor.partition, Offset::Offset(offset))?;
         topics.insert(cursor.topic.clone());
     }
-    client.incremental_assign(&list)?;
+    if !topics.is_empty() {
+        client.incremental_assign(&list)?;
+    }
     Ok(topics)
 }
 

@@ -172,19 +172,21 @@ pub struct SourceGap {
     pub gap: Gap,
 }
 
-impl SourceGap {
-    /// Moves the position past the gap, and remembers it. After a lost tail, the partition is read again.
-    pub fn acceptance(&self, positions: &Positions) -> Advance {
-        let SourceGap { source, gap } = self;
-        let mut to = positions.get(source).cloned().unwrap_or_default();
-        to.next_offset = match gap.cause {
-            Cause::Trimmed => gap.offsets.end,
-            Cause::LostTail => gap.offsets.start,
-        };
-        (to.last, to.rereads_until) = (None, 0);
+/// Remembers the gaps in the positions, which lets reading pass them. After a lost tail, the partition is read again.
+pub fn accept(gaps: &[SourceGap], positions: &Positions) -> Vec<Advance> {
+    let mut advances = BTreeMap::new();
+    for SourceGap { source, gap } in gaps {
+        let at = positions.get(source).cloned().unwrap_or_default();
+        let Advance { to, .. } =
+            advances.entry(source).or_insert(Advance { source: source.clone(), from: at.next_offset, to: at });
+        match gap.cause {
+            Cause::LostTail => (to.next_offset, to.last, to.rereads_until) = (gap.offsets.start, None, 0),
+            Cause::Trimmed if gap.offsets.contains(&to.next_offset) => to.next_offset = gap.offsets.end,
+            Cause::Trimmed => {}
+        }
         to.accepted.push(gap.clone());
-        Advance { source: source.clone(), from: next_offset(positions, source), to }
     }
+    advances.into_values().collect()
 }
 
 impl fmt::Display for SourceGap {

@@ -48,7 +48,7 @@ impl Audit<'_> {
             let read = self.findings.topics[topic_label(kind)].records;
             let mut gone = self.history.lost_records(kind, &self.stored.positions);
             if self.compacted.contains(&kind) {
-                gone += self.history.offsets(kind).saturating_sub(read);
+                gone += self.history.offsets_in_kafka(kind) - self.read_from_kafka.get(&kind).unwrap_or(&0);
             }
             coverage.records_gone += gone;
             coverage.records += read + gone;

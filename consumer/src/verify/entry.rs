@@ -7,6 +7,8 @@ use sparkify_schemas::{Recency, Value};
 /// A record of the history.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
+    /// A later topic's records win over those of one that was deleted. See [`crate::ingest::Part`].
+    pub generation: u32,
     /// The partition's index among those being verified.
     pub source: usize,
     pub offset: i64,

@@ -35,9 +35,11 @@ impl KnownLetters {
 struct Marks {
     /// The source's index in the history.
     source: usize,
+    generation: u32,
     stored_until: i64,
     /// Where the records end whose effects on other rows are complete too.
     settled_until: i64,
+    kafka_from: i64,
     end: i64,
 }
 
@@ -45,11 +47,18 @@ impl Audit<'_> {
     pub(super) async fn expect(&mut self, kind: Kind) -> Result<()> {
         let (mut marks, mut from) = (Vec::new(), Positions::new());
         let settled = self.stored.settled.as_ref().unwrap_or(&self.stored.positions);
-        for (index, (source, end)) in self.history.ends().enumerate().filter(|(_, (source, _))| source.kind == kind) {
+        for (index, (source, part)) in self.history.parts().enumerate().filter(|(_, (source, _))| source.kind == kind) {
             let (stored_until, settled_until) =
                 (next_offset(&self.stored.positions, source), next_offset(settled, source));
-            marks.push(Marks { source: index, stored_until, settled_until, end });
-            from.insert(source.clone(), Position { next_offset: self.history.start(source), ..Position::default() });
+            marks.push(Marks {
+                source: index,
+                stored_until,
+                settled_until,
+                generation: part.generation,
+                kafka_from: part.kafka_from,
+                end: part.end,
+            });
+            from.insert(source.clone(), Position::default());
         }
         let settings = self.cluster.settings();
         let mut records = Records::open(settings, self.profile, &self.history, &from)?;
@@ -70,6 +79,9 @@ impl Audit<'_> {
 
     /// A repair's missing dead letters are added to `unsent`.
     fn account_for(&mut self, kind: Kind, message: Message, marks: &Marks, unsent: &mut Vec<DeadLetter>) -> Result<()> {
+        if message.offset >= marks.kafka_from {
+            *self.read_from_kafka.entry(kind).or_default() += 1;
+        }
         let is_pending = message.offset >= marks.stored_until;
         let admitted = Filter::of(self.profile).admit(kind, message);
         let account = self.findings.account(kind);
@@ -77,7 +89,7 @@ impl Audit<'_> {
         account.pending += u64::from(is_pending);
         match admitted {
             Ok(record) => {
-                let origin = Origin { source: marks.source, offset: message.offset };
+                let origin = Origin { generation: marks.generation, source: marks.source, offset: message.offset };
                 let claim = if is_pending { Claim::Pending } else { Claim::Expected(origin) };
                 self.enter(&record, claim, message.offset >= marks.settled_until)
             }

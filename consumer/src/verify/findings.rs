@@ -185,7 +185,7 @@ impl Findings {
 
 fn place(entry: &Entry, history: &History) -> Option<String> {
     let Claim::Expected(origin) = entry.claim() else { return None };
-    let (source, _) = history.ends().nth(origin.source)?;
+    let (source, _) = history.parts().nth(origin.source)?;
     Some(format!("{}/{}/{}", source.topic(), source.partition, origin.offset))
 }
 

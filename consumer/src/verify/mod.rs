@@ -12,6 +12,7 @@ mod repairs;
 mod songs;
 mod verdict;
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
 use anyhow::{Result, ensure};
@@ -26,7 +27,7 @@ use self::ledger::{Buckets, Ledger, Size};
 use self::repairs::Repairs;
 use self::songs::Songs;
 use self::verdict::{Doubts, Verdict, judge};
-use crate::ingest::{History, Survey};
+use crate::ingest::{History, Survey, Upstream};
 use crate::store::contract::{Auditor, Profile, Progress};
 use crate::store::position::next_offset;
 
@@ -46,6 +47,7 @@ struct Audit<'a> {
     history: History,
     /// The kinds whose topics may lose records from the middle, where offsets do not show it.
     compacted: Vec<Kind>,
+    read_from_kafka: BTreeMap<Kind, u64>,
     /// The kinds of which the store may have had records that are gone.
     lost: Vec<Kind>,
     letters: KnownLetters,
@@ -58,14 +60,14 @@ struct Audit<'a> {
 
 /// The findings are of the store as it was before any repair.
 pub async fn audit(
-    cluster: &Cluster,
+    upstream: &Upstream,
     profile: &'static Profile,
     store: &mut dyn Auditor,
     request: Request,
 ) -> Result<Findings> {
     let Request { period, repairs, samples } = request;
-    let kinds = profile.kinds();
-    let before = History::look(cluster, &kinds)?;
+    let (cluster, kinds) = (&*upstream.cluster, profile.kinds());
+    let before = upstream.history(kinds.clone()).await?;
     let stored = store.progress().await?;
     let mut ledger = Ledger::new(profile.tables, period, repairs, size(&before, &stored))?;
     for (index, &table) in profile.tables.iter().enumerate() {
@@ -75,14 +77,15 @@ pub async fn audit(
     let quality = if period == Period::default() { store.quality().await? } else { None };
 
     let now = store.progress().await?.positions;
-    let history = History::look(cluster, &kinds)?;
+    let history = upstream.history(kinds.clone()).await?;
     ensure!(
         stored.positions.iter().all(|(source, at)| next_offset(&now, source) >= at.next_offset)
-            && before.ends().all(|(source, _)| history.has(source)),
+            && before.in_kafka.keys().all(|source| history.in_kafka.contains_key(source)),
         "the store was rewound, or a topic made again, while it was being read; run this again"
     );
     let survey = Survey::take(cluster, &history, &stored.positions)?;
-    let compacted = History::compacted(cluster, &kinds)?;
+    let mut compacted = upstream.compacted(kinds.clone()).await?;
+    compacted.retain(|&kind| history.offsets_in_kafka(kind) > 0);
     let is_lost = |kind: &Kind| {
         history.lost_records(*kind, &stored.positions) > 0
             || compacted.contains(kind)
@@ -94,6 +97,7 @@ pub async fn audit(
         period,
         lost: kinds.iter().copied().filter(is_lost).collect(),
         compacted,
+        read_from_kafka: BTreeMap::new(),
         history,
         stored,
         letters: KnownLetters::read(cluster)?,
@@ -117,7 +121,7 @@ pub async fn audit(
 
 fn size(history: &History, stored: &Progress) -> Size {
     let records = |kind| {
-        let held = history.ends().filter(|(source, _)| source.kind == kind).map(|(_, end)| end);
+        let held = history.parts().filter(|(source, _)| source.kind == kind).map(|(_, part)| part.end);
         let passed = stored.positions.iter().filter(|(source, _)| source.kind == kind).map(|(_, at)| at.furthest());
         held.sum::<i64>().max(passed.sum()) as u64
     };

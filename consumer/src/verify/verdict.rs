@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::entry::{Claim, Entry};
+use super::entry::{Claim, Entry, Origin};
 
 /// What the history cannot say about a table's rows.
 #[derive(Clone, Copy, Default)]
@@ -60,19 +60,19 @@ pub fn judge<'e, 'a>(entries: &'e [Entry<'a>], doubts: Doubts) -> Verdict<'e, 'a
     }
 }
 
-/// Of the versions with the greatest rank, the latest in each partition. Partitions have no order among them.
+/// Of the versions with the greatest rank in the latest topic, the latest in each partition. Partitions have no order.
 pub fn winners<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<&'e Entry<'a>> {
-    let place = |entry: &Entry| match entry.claim() {
-        Claim::Expected(origin) => Some((origin.source, origin.offset)),
-        Claim::Derived => Some((0, 0)),
+    let origin = |entry: &Entry| match entry.claim() {
+        Claim::Expected(origin) => Some(origin),
+        Claim::Derived => Some(Origin { generation: 0, source: 0, offset: 0 }),
         Claim::Stored | Claim::Pending => None,
     };
-    let mut versions: Vec<_> = entries.iter().filter(|entry| place(entry).is_some()).collect();
-    let best_rank = versions.iter().map(|version| version.rank).max();
-    versions.retain(|version| Some(version.rank) == best_rank);
-    versions.sort_unstable_by_key(|version| Reverse(place(version)));
-    versions.dedup_by_key(|version| place(version).map(|(source, _)| source));
-    versions
+    let mut versions: Vec<_> = entries.iter().filter_map(|entry| Some((entry, origin(entry)?))).collect();
+    let best = versions.iter().map(|(version, origin)| (version.rank, origin.generation)).max();
+    versions.retain(|(version, origin)| Some((version.rank, origin.generation)) == best);
+    versions.sort_unstable_by_key(|(_, origin)| (origin.source, Reverse(origin.offset)));
+    versions.dedup_by_key(|(_, origin)| origin.source);
+    versions.into_iter().map(|(version, _)| version).collect()
 }
 
 #[cfg(test)]
@@ -80,7 +80,7 @@ mod tests {
     use rand::prelude::*;
     use sparkify_schemas::{PlayKey, Recency};
 
-    use super::super::entry::{Origin, Witness};
+    use super::super::entry::Witness;
     use super::*;
 
     const LOSS: Doubts = Doubts { has_lost_records: true, may_have_old_links: false };
@@ -94,7 +94,11 @@ mod tests {
         let is_ranked = rng.random();
         let version = |number: u8| {
             let key = PlayKey { ts: rng.random_range(0..3), user_id: 0, session_id: 0, item_in_session: 0 };
-            let claim = Claim::Expected(Origin { source: rng.random_range(0..partitions), offset: number.into() });
+            let claim = Claim::Expected(Origin {
+                generation: 0,
+                source: rng.random_range(0..partitions),
+                offset: number.into(),
+            });
             let witness = Witness { claim, is_in_period: true, is_changing: false };
             let rank = Some(Recency::of(key, None)).filter(|_| is_ranked);
             Entry { table: 0, key: b"k", witness, rank, content: [number; 8], link: None, row: &[] }

@@ -36,12 +36,19 @@ pub struct Goal {
 impl Goal {
     pub fn new(history: &History, give_up_after: Duration) -> Goal {
         Goal {
-            ends: history.ends().map(|(source, end)| (source.clone(), end)).collect(),
+            ends: history.parts().map(|(source, part)| (source.clone(), part.end)).collect(),
             limit: give_up_after.max(USUAL_WAIT),
             stage: Stage::Joining,
             moved_at: Instant::now(),
             has_warned: false,
         }
+    }
+
+    /// The archive may show earlier topics that it could not when the goal was set.
+    pub fn resume(&mut self, history: &History) {
+        let earlier = history.parts().filter(|(_, part)| !part.is_live());
+        self.ends.extend(earlier.map(|(source, part)| (source.clone(), part.end)));
+        self.restart_the_wait();
     }
 
     /// Time spent on our own work or on an outage is not waiting for others.

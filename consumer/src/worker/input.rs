@@ -8,12 +8,15 @@ use async_trait::async_trait;
 use futures::stream::{self, LocalBoxStream, StreamExt};
 use sparkify_runtime::{Cluster, DeadLetter};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::metrics::Metrics;
-use crate::ingest::{History, Load, Loader, Reader, Records, Survey};
+use crate::ingest::{History, Load, Loader, Reader, Records, Survey, Upstream};
 use crate::kafka::{self, DeadLetterSender, Group, Share, Sighting};
 use crate::store::contract::Profile;
-use crate::store::position::Positions;
+use crate::store::position::{Extents, Positions, Source};
+
+const ARCHIVE_EVERY: Duration = Duration::from_secs(30);
 
 pub type Loads = LocalBoxStream<'static, Result<Load>>;
 
@@ -21,6 +24,8 @@ pub type Loads = LocalBoxStream<'static, Result<Load>>;
 pub trait Input {
     /// Creates the topics that are missing, and joins the store's group unless it has already. It is called first.
     async fn join(&mut self) -> Result<()>;
+
+    async fn in_kafka(&self) -> Result<Extents>;
 
     /// Our share of the partitions, and the history as it is now.
     async fn look(&mut self) -> Result<(Share, History)>;
@@ -43,7 +48,7 @@ pub trait Input {
 }
 
 pub struct KafkaInput {
-    cluster: Arc<Cluster>,
+    upstream: Upstream,
     profile: &'static Profile,
     linger: Duration,
     metrics: Arc<Metrics>,
@@ -54,18 +59,15 @@ pub struct KafkaInput {
 struct Joined {
     group: Group,
     sightings: watch::Receiver<Sighting>,
+    /// The sources in the archive, when it last answered.
+    archived: watch::Receiver<Vec<Source>>,
 }
 
 impl KafkaInput {
     /// With no backlog, `linger` is the least time from one load to the next.
-    pub fn new(
-        cluster: Arc<Cluster>,
-        profile: &'static Profile,
-        linger: Duration,
-        metrics: Arc<Metrics>,
-    ) -> KafkaInput {
-        let dead_letters = DeadLetterSender::new(cluster.settings());
-        KafkaInput { cluster, profile, linger, metrics, dead_letters, joined: None }
+    pub fn new(upstream: Upstream, profile: &'static Profile, linger: Duration, metrics: Arc<Metrics>) -> KafkaInput {
+        let dead_letters = DeadLetterSender::new(upstream.cluster.settings());
+        KafkaInput { upstream, profile, linger, metrics, dead_letters, joined: None }
     }
 
     fn joined(&mut self) -> &mut Joined {
@@ -76,22 +78,27 @@ impl KafkaInput {
 #[async_trait(?Send)]
 impl Input for KafkaInput {
     async fn join(&mut self) -> Result<()> {
-        kafka::ask(&self.cluster, Cluster::ensure_topics).await?;
+        kafka::ask(&self.upstream.cluster, Cluster::ensure_topics).await?;
         self.metrics.lag.kafka_up.set(1);
         // After a failure, the old client may hang or be unable to go on.
-        self.dead_letters = DeadLetterSender::new(self.cluster.settings());
+        self.dead_letters = DeadLetterSender::new(self.upstream.cluster.settings());
         if self.joined.is_none() {
-            let group = Group::join(self.cluster.settings(), self.profile, self.metrics.rebalances.clone())?;
-            let sightings = kafka::watch_topics(self.cluster.clone(), group.offsets.clone(), self.metrics.lag.clone());
-            self.joined = Some(Joined { group, sightings });
+            let group = Group::join(self.upstream.cluster.settings(), self.profile, self.metrics.rebalances.clone())?;
+            let sightings =
+                kafka::watch_topics(self.upstream.cluster.clone(), group.offsets.clone(), self.metrics.lag.clone());
+            self.joined = Some(Joined { group, sightings, archived: watch_archive(self.upstream.clone()) });
         }
         Ok(())
     }
 
+    async fn in_kafka(&self) -> Result<Extents> {
+        self.upstream.in_kafka(self.profile.kinds()).await
+    }
+
     async fn look(&mut self) -> Result<(Share, History)> {
         let share = self.joined().group.share.borrow_and_update().clone();
-        let kinds = self.profile.kinds();
-        let history = kafka::ask(&self.cluster, move |cluster| History::look(cluster, &kinds)).await?;
+        let history = self.upstream.history_at_hand(self.profile.kinds()).await?;
+        self.joined().archived.mark_unchanged();
         self.joined().sightings.mark_unchanged();
         let ours = history.in_kafka.keys().filter(|source| share.covers(source.kind, source.partition));
         self.metrics.lag.assigned_partitions.set(ours.count() as i64);
@@ -99,31 +106,35 @@ impl Input for KafkaInput {
     }
 
     async fn changed(&mut self, seen: &History) -> Result<()> {
-        let kafka = self.cluster.settings().describe();
-        let Joined { group, sightings } = self.joined();
+        let (kafka, kinds) = (self.upstream.cluster.settings().describe(), self.profile.kinds());
+        let Joined { group, sightings, archived } = self.joined();
         loop {
             tokio::select! {
                 changed = group.share.changed() => return Ok(changed?),
-                changed = sightings.changed() => changed?,
-            }
-            match &*sightings.borrow() {
-                Some(Ok(now)) if !now.keys().eq(seen.in_kafka.keys()) => return Ok(()),
-                Some(Err(cause)) => return Err(anyhow!("{cause}").context(kafka)),
-                _ => {}
+                Ok(()) = archived.changed() => {
+                    if archived.borrow().iter().any(|source| kinds.contains(&source.kind) && !seen.has(source)) {
+                        return Ok(());
+                    }
+                }
+                Ok(()) = sightings.changed() => match &*sightings.borrow() {
+                    Some(Ok(now)) if !now.keys().eq(seen.in_kafka.keys()) => return Ok(()),
+                    Some(Err(cause)) => return Err(anyhow!("{cause}").context(kafka)),
+                    _ => {}
+                },
             }
         }
     }
 
     async fn survey(&self, history: &History, positions: &Positions) -> Result<Survey> {
         let (history, positions) = (history.clone(), positions.clone());
-        kafka::ask(&self.cluster, move |cluster| Survey::take(cluster, &history, &positions)).await
+        kafka::ask(&self.upstream.cluster, move |cluster| Survey::take(cluster, &history, &positions)).await
     }
 
     fn read(&self, history: &History, from: &Positions) -> Result<Loads> {
         if from.is_empty() {
             return Ok(stream::pending().boxed_local());
         }
-        let records = Records::open(self.cluster.settings(), self.profile, history, from)?;
+        let records = Records::open(self.upstream.cluster.settings(), self.profile, history, from)?;
         let reader = Reader::start(records, Loader::new(self.profile, history, from), self.linger);
         Ok(stream::unfold(reader, async |reader| Some((reader.next().await, reader))).boxed_local())
     }
@@ -143,4 +154,18 @@ impl Input for KafkaInput {
             joined.group.leave().await;
         }
     }
+}
+
+/// Finds earlier topics that the archive could not show when reading began. It ends with the worker's runtime.
+fn watch_archive(upstream: Upstream) -> watch::Receiver<Vec<Source>> {
+    let (publish, archived) = watch::channel(Vec::new());
+    tokio::spawn(async move {
+        loop {
+            sleep(ARCHIVE_EVERY).await;
+            if let Ok(Some(archive)) = upstream.archive().await {
+                publish.send_replace(archive.partitions().iter().map(|it| it.source.clone()).collect());
+            }
+        }
+    });
+    archived
 }

@@ -82,10 +82,14 @@ impl Input for Memory {
         Ok(())
     }
 
-    async fn look(&mut self) -> Result<(Share, History)> {
+    async fn in_kafka(&self) -> Result<Extents> {
         let world = self.world.borrow();
-        let share = if world.is_standby { Share::Partitions([].into()) } else { Share::Everything };
-        Ok((share, History::of_kafka([(source(), world.first_kept..world.records.len() as i64)].into())))
+        Ok([(source(), world.first_kept..world.records.len() as i64)].into())
+    }
+
+    async fn look(&mut self) -> Result<(Share, History)> {
+        let share = if self.world.borrow().is_standby { Share::Partitions([].into()) } else { Share::Everything };
+        Ok((share, History::of_kafka(self.in_kafka().await?)))
     }
 
     async fn changed(&mut self, _: &History) -> Result<()> {

@@ -75,6 +75,10 @@ impl Metrics {
             retries: counter("retries_total", "Failures that were followed by another try.")?,
             rebalances: counter("rebalances_total", "Assignments received from the consumer group.")?,
             lag: LagGauges {
+                near_expiry: gauge(
+                    "records_near_expiry",
+                    "Records not yet stored that have used half of their retention.",
+                )?,
                 kafka_up: gauge("kafka_up", "1 if Kafka answered the latest look at the topics.")?,
                 assigned_partitions: gauge("assigned_partitions", "Partitions that this process reads.")?,
                 lag: profile.kinds().into_iter().map(|it| (it, lag.with_label_values(&[topic_label(it)]))).collect(),

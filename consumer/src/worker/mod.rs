@@ -18,6 +18,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
 use hashbrown::HashSet;
 use sparkify_runtime::{DeadLetter, Permanent, Shutdown, grouped};
+use sparkify_schemas::tables::ARCHIVE;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::goal::{Goal, Stage};
@@ -123,7 +124,11 @@ impl<I: Input> Worker<I> {
             if self.has_stored_its_goal(&round)? {
                 // Reading stops here, or songs that keep coming would put the end off for ever.
                 drop(loads);
+                round.history.require_archive()?;
                 return self.settle(store, &mut round).await;
+            }
+            if round.has_finished_a_generation() {
+                return Ok(Next::StartAgain);
             }
             tokio::select! {
                 biased;
@@ -137,25 +142,28 @@ impl<I: Input> Worker<I> {
 
     /// Makes the store ready, and finds where to read from.
     async fn begin_round(&mut self, store: &mut dyn Writer) -> Result<Round> {
-        let (_, history) = self.input.look().await?;
-        self.watchdog.watch(store.prepare(&history.in_kafka)).await?;
+        self.watchdog.watch(store.prepare(&self.input.in_kafka().await?)).await?;
         if self.give_up_after.is_none() {
             self.health.retry_everything();
         }
         let stored = self.watchdog.watch(store.progress()).await?;
-        // Again, because a position read after the topics' ends could seem to lie beyond them.
+        // Only now, because a position read after the topics' ends could seem to lie beyond them.
         let (share, history) = self.input.look().await?;
         if let Some(limit) = self.give_up_after {
-            self.goal.get_or_insert_with(|| Goal::new(&history, limit)).restart_the_wait();
+            self.goal.get_or_insert_with(|| Goal::new(&history, limit)).resume(&history);
         }
         let mut survey = self.input.survey(&history, &stored.positions).await?;
         self.stop_at_gaps(&survey.gaps)?;
-        let sources = history.to_read(&share);
+        let sources = history.to_read(&share, &stored.positions);
         survey.starts.retain(|source, _| sources.contains(source));
 
         let mut round = Round { share, history, stored, ours: survey.starts, checked_at: Instant::now() };
         self.health.found(&round.stored.positions, |work| round.is_ours_to_do(work));
-        let advances = round.advances_to_its_start();
+        let mut advances = round.advances_to_its_start();
+        // The store that keeps the archive has met the records in their order.
+        if !self.profile.tables.contains(&ARCHIVE) {
+            advances.extend(round.history.rewinds_for(&sources, &round.stored.positions));
+        }
         if !advances.is_empty() {
             self.watchdog.watch(store.write(Batch::default(), &advances)).await?;
             round.advance(advances);
@@ -224,9 +232,12 @@ impl<I: Input> Worker<I> {
     }
 
     fn report(&mut self, round: &Round) {
-        self.input.mirror(&round.ours);
+        self.input.mirror(&round.ours_in_kafka());
         let awaited = (round.share == Share::Unknown).then(|| format!("the group of {}", self.profile.name));
-        self.health.answered(awaited);
+        // A worker that must finish cannot without the archive, so that outage goes on.
+        if self.goal.is_none() || round.history.require_archive().is_ok() {
+            self.health.answered(awaited);
+        }
     }
 
     fn stage(&mut self, round: &Round) -> Result<Option<Stage>> {

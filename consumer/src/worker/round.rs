@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::health::Work;
-use crate::ingest::History;
+use crate::ingest::{History, Part};
 use crate::kafka::Share;
 use crate::store::contract::Progress;
 use crate::store::position::{Advance, Positions};
@@ -21,15 +21,27 @@ pub struct Round {
 impl Round {
     /// Whether work that failed in an earlier round may still fall to us.
     pub fn is_ours_to_do(&self, work: Work) -> bool {
-        let is_behind = |(source, end)| self.ours.get(source).is_some_and(|at| at.next_offset < end);
+        let is_behind = |(source, part): (_, &Part)| self.ours.get(source).is_some_and(|at| at.next_offset < part.end);
         match work {
             _ if self.share == Share::Unknown => true,
-            Work::Write => self.history.ends().any(is_behind),
+            Work::Write => self.history.parts().any(is_behind),
             Work::Upkeep => !self.ours.is_empty(),
         }
     }
 
-    /// What a survey may change: an upgraded store skips what it need not read again, and learns its last records.
+    /// Whether other sources are now due than those that we read.
+    pub fn has_finished_a_generation(&self) -> bool {
+        self.history.parts().any(|(_, part)| !part.is_live())
+            && !self.history.to_read(&self.share, &self.stored.positions).iter().eq(self.ours.keys())
+    }
+
+    pub fn ours_in_kafka(&self) -> Positions {
+        let mut ours = self.ours.clone();
+        ours.retain(|source, _| self.history.in_kafka.contains_key(source));
+        ours
+    }
+
+    /// What a survey may change: the store skips holes that it may pass, and after an upgrade learns its last records.
     pub fn advances_to_its_start(&self) -> Vec<Advance> {
         let mut advances = Vec::new();
         for (source, start) in &self.ours {
@@ -43,8 +55,10 @@ impl Round {
 
     pub fn advance(&mut self, advances: Vec<Advance>) {
         for Advance { source, to, .. } in advances {
-            self.stored.positions.insert(source.clone(), to.clone());
-            self.ours.insert(source, to);
+            if let Some(ours) = self.ours.get_mut(&source) {
+                ours.clone_from(&to);
+            }
+            self.stored.positions.insert(source, to);
         }
     }
 }

@@ -1,22 +1,21 @@
 //! `consumer accept-gap`: the one way past records that Kafka has lost.
 
 use anyhow::Result;
-use sparkify_runtime::Cluster;
 
 use crate::cli::consent::Consent;
 use crate::cli::output::print;
-use crate::ingest::{History, Survey};
+use crate::ingest::Upstream;
 use crate::store::Store;
 use crate::store::batch::Batch;
 use crate::store::contract::{Connection, NoTables, Profile, Writer};
-use crate::store::position::{Cause, Positions, SourceGap};
+use crate::store::position::{self, Cause, Positions, SourceGap};
 
 /// Nothing is changed, in any store, before the operator agrees.
-pub async fn run(consent: &Consent, cluster: &Cluster, stores: &[Store]) -> Result<()> {
+pub async fn run(consent: &Consent, upstream: &Upstream, stores: &[Store]) -> Result<()> {
     let (mut items, mut stopped) = (Vec::new(), Vec::new());
     for store in stores {
         let name = store.profile().name;
-        let gaps = store.with(async |it| find(cluster, store.profile(), it).await).await?;
+        let gaps = store.with(async |it| find(upstream, store.profile(), it).await).await?;
         if gaps.is_empty() {
             print(&format!("{name} has no gap"))?;
         } else {
@@ -29,19 +28,19 @@ pub async fn run(consent: &Consent, cluster: &Cluster, stores: &[Store]) -> Resu
     }
     consent.ask("These gaps will be accepted, for good", &items)?;
     for (store, gaps) in stopped {
-        store.with(async |it| accept(cluster, store.profile(), it, &gaps).await).await?;
-        print(&format!("{} goes on from the oldest records that Kafka has", store.profile().name))?;
+        store.with(async |it| accept(upstream, store.profile(), it, &gaps).await).await?;
+        print(&format!("{} goes on with the records that remain", store.profile().name))?;
     }
     Ok(())
 }
 
-async fn find(cluster: &Cluster, profile: &Profile, store: &mut dyn Connection) -> Result<Vec<SourceGap>> {
+async fn find(upstream: &Upstream, profile: &Profile, store: &mut dyn Connection) -> Result<Vec<SourceGap>> {
     let positions = match store.progress().await {
         // Making the tables will rewind it.
         Err(error) if error.is::<NoTables>() => Positions::new(),
         progress => progress?.positions,
     };
-    Ok(Survey::take(cluster, &History::look(cluster, &profile.kinds())?, &positions)?.gaps)
+    upstream.gaps(profile.kinds(), &positions).await
 }
 
 fn describe(gap: &SourceGap) -> String {
@@ -52,11 +51,10 @@ fn describe(gap: &SourceGap) -> String {
 }
 
 /// Moves the store past the gaps that the operator has seen, as far as retention has widened them since.
-pub async fn accept(cluster: &Cluster, profile: &Profile, store: &mut dyn Writer, seen: &[SourceGap]) -> Result<()> {
-    store.prepare(&History::look(cluster, &profile.kinds())?.in_kafka).await?;
+pub async fn accept(upstream: &Upstream, profile: &Profile, store: &mut dyn Writer, seen: &[SourceGap]) -> Result<()> {
+    store.prepare(&upstream.in_kafka(profile.kinds()).await?).await?;
     let positions = store.progress().await?.positions;
-    let mut gaps = Survey::take(cluster, &History::look(cluster, &profile.kinds())?, &positions)?.gaps;
+    let mut gaps = upstream.gaps(profile.kinds(), &positions).await?;
     gaps.retain(|now| seen.iter().any(|seen| seen.source == now.source && seen.gap.cause == now.gap.cause));
-    let advances: Vec<_> = gaps.iter().map(|gap| gap.acceptance(&positions)).collect();
-    store.write(Batch::default(), &advances).await.map(drop)
+    store.write(Batch::default(), &position::accept(&gaps, &positions)).await.map(drop)
 }

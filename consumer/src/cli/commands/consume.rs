@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::stream::{FuturesUnordered, StreamExt};
-use sparkify_runtime::{Cluster, Shutdown, grouped};
+use sparkify_runtime::{Shutdown, grouped};
 use tokio::net::TcpListener;
 use tracing::Instrument;
 
 use crate::cli::output::print;
+use crate::ingest::Upstream;
 use crate::kafka;
 use crate::store::Store;
 use crate::store::contract::Writer;
@@ -39,7 +40,7 @@ pub struct Options {
     pub listen: Option<String>,
 }
 
-pub async fn run(options: &Options, cluster: &Arc<Cluster>, stores: &[Store]) -> Result<ExitCode> {
+pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Result<ExitCode> {
     let shutdown = Shutdown::on_signals()?;
     let metrics =
         stores.iter().map(|store| Metrics::register(prometheus::default_registry(), store.profile()).map(Arc::new));
@@ -47,13 +48,16 @@ pub async fn run(options: &Options, cluster: &Arc<Cluster>, stores: &[Store]) ->
     let watched = metrics.clone();
     sparkify_runtime::serve(listen(options).await?, move || watched.iter().find_map(|store| store.awaited()))?;
 
-    kafka::count_dead_letters(cluster.clone(), metrics.iter().map(|store| store.all_dead_letters.clone()).collect());
+    kafka::count_dead_letters(
+        upstream.cluster.clone(),
+        metrics.iter().map(|store| store.all_dead_letters.clone()).collect(),
+    );
 
     let give_up_after = options.until_caught_up.then_some(*options.give_up_after);
     let mut workers = FuturesUnordered::new();
     for (store, metrics) in stores.iter().zip(metrics.iter().cloned()) {
         let profile = store.profile();
-        let input = KafkaInput::new(cluster.clone(), profile, store.linger(), metrics.clone());
+        let input = KafkaInput::new(upstream.clone(), profile, store.linger(), metrics.clone());
         let worker = Worker::new(profile, store.to_string(), input, metrics, shutdown.clone(), give_up_after);
         workers.push(async move { (profile.name, on_own_thread(worker, store.clone()).await) });
     }

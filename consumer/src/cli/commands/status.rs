@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::dead_letters::visit_open;
 use crate::cli::output::{ReportFormat, Sheet, print, print_json};
-use crate::ingest::{History, Survey};
+use crate::ingest::{History, Survey, Upstream};
 use crate::store::contract::NoTables;
 use crate::store::position::{Positions, next_offset};
 use crate::store::{ANSWER_WITHIN, Store};
@@ -51,7 +51,8 @@ struct Partition {
     lag: u64,
 }
 
-pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store]) -> Result<ExitCode> {
+pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Result<ExitCode> {
+    let cluster = &*upstream.cluster;
     let namespace = &cluster.settings().namespace;
     let mut statuses = Vec::new();
     for store in stores {
@@ -62,10 +63,10 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store]) -> Resu
         if let (Store::Lake(lake), Ok(_), ReportFormat::Json) = (store, &progress, options.format) {
             status.versions = lake.versions().await?;
         }
-        let history = History::look(cluster, &profile.kinds())?;
+        let history = upstream.history_at_hand(profile.kinds()).await?;
         match progress {
-            Ok(progress) => status.locate(cluster, &history, &progress.positions)?,
-            Err(error) if error.is::<NoTables>() => status.locate(cluster, &history, &Positions::new())?,
+            Ok(progress) => status.locate(cluster, &history, &progress.positions),
+            Err(error) if error.is::<NoTables>() => status.locate(cluster, &history, &Positions::new()),
             Err(error) => status.problems.push(format!("{error:#}")),
         }
         statuses.push(status);
@@ -88,21 +89,25 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store]) -> Resu
 }
 
 impl Status {
-    fn locate(&mut self, cluster: &Cluster, history: &History, positions: &Positions) -> Result<()> {
-        for (source, end) in history.ends() {
+    fn locate(&mut self, cluster: &Cluster, history: &History, positions: &Positions) {
+        for (source, held) in &history.in_kafka {
             let position = next_offset(positions, source);
-            let lag = (end - position.clamp(history.start(source), end)) as u64;
+            let lag = (held.end - position.min(held.end)) as u64;
             let (topic, partition) = (source.topic(), source.partition);
             self.partitions.push(Partition { topic, partition, position: position as u64, lag });
         }
         self.position = Some(self.partitions.iter().map(|partition| partition.position).sum());
-        self.lag = Some(self.partitions.iter().map(|partition| partition.lag).sum());
+        let unread = history.parts().map(|(source, part)| (part.end - next_offset(positions, source)).max(0));
+        self.lag = Some(unread.sum::<i64>() as u64);
         let newest = positions.values().filter_map(|position| position.newest_ts).max();
         self.newest_event = newest.map_or(Json::Null, |ts| Value::instant(ts).to_json());
         self.accepted_gaps = history.open_gaps(positions).iter().map(ToString::to_string).collect();
-        let gaps = Survey::take(cluster, history, positions)?.gaps;
-        self.problems.extend(gaps.iter().map(|gap| format!("{gap}; see `consumer accept-gap`")));
-        Ok(())
+        match Survey::take(cluster, history, positions) {
+            Ok(Survey { gaps, .. }) => {
+                self.problems.extend(gaps.iter().map(|gap| format!("{gap}; see `consumer accept-gap`")));
+            }
+            Err(error) => self.problems.push(format!("{error:#}")),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use sparkify_schemas::Kind;
 use crate::cli::consent::require_no_members;
 use crate::cli::output::{ReportFormat, Sheet, print, print_json};
 use crate::cli::period::PeriodOptions;
-use crate::kafka;
+use crate::ingest::Upstream;
 use crate::store::contract::{Auditor, Profile};
 use crate::store::quality::Quality;
 use crate::store::{Store, lake};
@@ -51,13 +51,13 @@ struct Outcome {
 }
 
 /// `is_everything` says that no `--sink` chose the stores.
-pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store], is_everything: bool) -> Result<ExitCode> {
+pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store], is_everything: bool) -> Result<ExitCode> {
     let request = Request { period: options.period.load()?, repairs: false, samples: options.limit };
-    kafka::extents(cluster, &[Kind::Event])?;
+    upstream.in_kafka(vec![Kind::Event]).await?;
     let mut outcomes = Vec::new();
     for store in stores {
         let name = store.profile().name;
-        let outcome = store.with(async |it| check(options, request, cluster, store.profile(), it).await).await;
+        let outcome = store.with(async |it| check(options, request, upstream, store.profile(), it).await).await;
         match (&outcome, options.format) {
             (Err(error), _) => tracing::error!("{}", printable(&format!("{error:#}"))),
             (Ok(found), ReportFormat::Text) => {
@@ -68,7 +68,7 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store], is_ever
         let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
         outcomes.push(Outcome { store: name, error, findings: outcome.ok() });
     }
-    let left_out = if is_everything { unnamed_lake(cluster, stores) } else { None };
+    let left_out = if is_everything { unnamed_lake(&upstream.cluster, stores) } else { None };
     let results = outcomes.iter().map(|outcome| outcome.findings.as_ref().map_or(Proof::Differs, |it| it.result));
     let result = results.fold(Proof::Proved, Proof::max);
     match (options.format, left_out) {
@@ -102,14 +102,14 @@ fn unnamed_lake(cluster: &Cluster, stores: &[Store]) -> Option<&'static str> {
 async fn check(
     options: &Options,
     request: Request,
-    cluster: &Cluster,
+    upstream: &Upstream,
     profile: &'static Profile,
     store: &mut dyn Auditor,
 ) -> Result<Findings> {
     if options.repair {
-        require_no_members(cluster, profile)?;
+        require_no_members(&upstream.cluster, profile)?;
     }
-    let found = audit(cluster, profile, store, request).await?;
+    let found = audit(upstream, profile, store, request).await?;
     // At a gap, the store's position does not say which records it has had.
     if !options.repair || found.result != Proof::Differs || !found.gaps.is_empty() {
         return Ok(found);
@@ -120,9 +120,9 @@ async fn check(
          hold. Look at them with `consumer verify`, and add --yes to delete them",
         grouped(found.extra_rows())
     );
-    require_no_members(cluster, profile)?;
-    let before = audit(cluster, profile, store, Request { repairs: true, ..request }).await?;
-    let mut after = audit(cluster, profile, store, request).await?;
+    require_no_members(&upstream.cluster, profile)?;
+    let before = audit(upstream, profile, store, Request { repairs: true, ..request }).await?;
+    let mut after = audit(upstream, profile, store, request).await?;
     (after.repaired, after.before_repair) = (before.repaired, before.differences);
     Ok(after)
 }

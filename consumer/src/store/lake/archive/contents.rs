@@ -33,7 +33,7 @@ pub fn note_advances(contents: &mut Contents, standing: &Positions, advances: &[
     for Advance { source, to, .. } in advances {
         note_topic(contents, source);
         let from = standing.get(source).cloned().unwrap_or_default();
-        for gap in to.accepted.iter().filter(|gap| gap.cause == Cause::Trimmed && !from.accepted.contains(gap)) {
+        for gap in to.accepted.iter().filter(|gap| gap.cause == Cause::Trimmed) {
             note_hole(contents, source, gap.offsets.start.max(from.next_offset)..gap.offsets.end.min(to.next_offset));
         }
     }
