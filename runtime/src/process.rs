@@ -77,7 +77,11 @@ fn start_logs(options: &LogOptions) {
     // The libraries log every retry, which our own messages sum up.
     let libraries = if options.log_level >= LevelFilter::DEBUG { LevelFilter::DEBUG } else { LevelFilter::OFF };
     let ours = ["producer", "consumer", "sparkify"].map(|target| (target, options.log_level));
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).with_target(false).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .with_target(false)
+        .log_internal_errors(false);
     let lines = match options.log_format {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),

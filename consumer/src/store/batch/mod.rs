@@ -66,7 +66,7 @@ impl Batch {
     }
 
     pub fn stage(&mut self, table: &'static Table, row: &[Value]) {
-        self.other_bytes += row.iter().map(|value| 9 + value.text().map_or(0, str::len)).sum::<usize>();
+        self.other_bytes += row.iter().map(|value| 4 + value.size()).sum::<usize>();
         match self.staged.iter_mut().find(|staged| staged.layout.name == table.name) {
             Some(staged) => staged.push(row),
             None => self.staged.push(Columns::of(table, [row])),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use string_interner::{DefaultStringInterner, DefaultSymbol};
+use string_interner::{DefaultStringInterner, DefaultSymbol, Symbol};
 
 /// Equal within one [`Texts`] exactly when the texts are.
 pub type TextId = DefaultSymbol;
@@ -24,6 +24,11 @@ impl Texts {
             self.bytes += OVERHEAD + text.len();
         }
         id
+    }
+
+    /// Ids are numbered from 0, in the order in which they were given.
+    pub fn number(id: TextId) -> usize {
+        id.to_usize()
     }
 
     pub fn find(&self, text: &str) -> Option<TextId> {

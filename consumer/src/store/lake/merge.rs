@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use hashbrown::HashTable;
-use sparkify_schemas::Winner;
+use sparkify_schemas::{Table, Winner};
 
 use super::delta::{Change, DataFile, DeltaTable, range_column};
 use super::frame::Frame;
 
 /// The digests of the keys in a table's newest files are kept in memory, up to this many.
-const REMEMBERED_KEYS: usize = 1 << 20;
+///
+/// Where files have ranges, those rule out the older ones.
+fn most_remembered(table: &Table) -> usize {
+    if range_column(table).is_some() { 1 << 18 } else { 1 << 20 }
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Merged {
@@ -118,7 +122,7 @@ impl<'r> Keys<'r> {
         let (mut found, mut unknown, mut is_recent, mut newer_rows) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for file in table.files.iter().rev().filter(|file| !change.removed.contains(&file.path)) {
             newer_rows += file.rows;
-            if newer_rows > REMEMBERED_KEYS {
+            if newer_rows > most_remembered(table.layout) {
                 file.remember_keys(None);
             }
             match file.remembered_keys() {
@@ -126,7 +130,7 @@ impl<'r> Keys<'r> {
                 Some(digests) => found.extend(self.has_any(&digests).then(|| file.clone())),
                 None => {
                     unknown.push(file.clone());
-                    is_recent.push(newer_rows <= REMEMBERED_KEYS);
+                    is_recent.push(newer_rows <= most_remembered(table.layout));
                 }
             }
         }
