@@ -1,24 +1,25 @@
 import static org.apache.spark.sql.functions.*;
 
-import java.nio.file.*;
+import java.util.Map;
 import org.apache.spark.api.java.function.VoidFunction2;
 import org.apache.spark.sql.*;
 import org.apache.spark.sql.streaming.Trigger;
 
 /**
- * Spark Structured Streaming, writing the lake's seven tables as Snappy Parquet under
- * SPARKIFY_LAKE/NS_peer.
+ * Spark Structured Streaming with delta-spark, writing the lake's star and staging tables under
+ * SPARKIFY_LAKE/NS_peer/delta.
  *
  * <p>It does less than the product, which is in its favour: each topic is one micro-batch, and
- * there are no repeats, corrections, late songs, dead letters or syncs to disk.
+ * there are no archive, sorted files, repeats, corrections, late songs or dead letters.
  */
 public final class SparkLakePeer {
   static final String KAFKA = System.getenv("SPARKIFY_KAFKA"),
       NS = System.getenv("SPARKIFY_NAMESPACE");
   static final String OUT =
-      System.getenv("SPARKIFY_LAKE")
+      System.getenv("SPARKIFY_LAKE").replace("s3://", "s3a://")
           + "/"
-          + System.getenv().getOrDefault("PEER_OUTPUT", NS + "_peer");
+          + System.getenv().getOrDefault("PEER_OUTPUT", NS + "_peer")
+          + "/delta";
 
   static final String SONG =
       "num_songs long, artist_id string, artist_latitude double, artist_longitude double,"
@@ -31,20 +32,48 @@ public final class SparkLakePeer {
           + " string, userId string";
 
   public static void main(String[] args) throws Exception {
-    if (Files.exists(Path.of(OUT))) throw new FileAlreadyExistsException(OUT);
-    var spark =
+    var builder =
         SparkPeer.builder()
+            .config("spark.sql.extensions", "io.delta.sql.DeltaSparkSessionExtension")
+            .config(
+                "spark.sql.catalog.spark_catalog",
+                "org.apache.spark.sql.delta.catalog.DeltaCatalog")
             .config("spark.sql.session.timeZone", "UTC")
             .config("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
-            // A writer for each date spares the sort by date.
-            .config("spark.sql.maxConcurrentOutputFileWriters", 64)
-            .config("spark.sql.optimizer.plannedWrite.enabled", false)
-            .config("spark.hadoop.fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem")
-            .config("spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version", 2)
-            .getOrCreate();
+            // By default a table's log is read in 50 tasks.
+            .config("spark.databricks.delta.snapshotPartitions", 1)
+            // Statistics of 32 columns are the default. The first is the one that queries prune by.
+            .config("spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols", 1)
+            .config("spark.databricks.delta.writeChecksumFile.enabled", false)
+            // Writes no checksum beside each file.
+            .config("spark.hadoop.fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem");
+    if (OUT.startsWith("s3a:")) configureS3(builder);
+    var spark = builder.getOrCreate();
     drain(spark, "songs", SONG, (songs, id) -> storeSongs(songs.persist()));
     drain(spark, "events", EVENT, (events, id) -> storeEvents(events));
     Runtime.getRuntime().halt(0);
+  }
+
+  static void configureS3(SparkSession.Builder builder) {
+    Map.of(
+            "endpoint",
+            System.getenv("AWS_ENDPOINT_URL"),
+            "endpoint.region",
+            System.getenv("AWS_REGION"),
+            "access.key",
+            System.getenv("AWS_ACCESS_KEY_ID"),
+            "secret.key",
+            System.getenv("AWS_SECRET_ACCESS_KEY"),
+            "aws.credentials.provider",
+            "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+            "path.style.access",
+            "true",
+            // These spare a copy of each file on disk, and a delete after each put.
+            "fast.upload.buffer",
+            "bytebuffer",
+            "directory.marker.retention",
+            "keep")
+        .forEach((name, value) -> builder.config("spark.hadoop.fs.s3a." + name, value));
   }
 
   static void drain(
@@ -107,7 +136,7 @@ public final class SparkLakePeer {
             .withColumn("ts", expr("timestamp_millis(ts)"))
             .withColumn("userId", col("userId").cast("long"))
             .persist();
-    writeByDate(events, "ts", "staging_events");
+    write(events, "staging_events");
 
     var plays =
         events
@@ -130,7 +159,8 @@ public final class SparkLakePeer {
         batch
             .sparkSession()
             .read()
-            .parquet(OUT + "/songs")
+            .format("delta")
+            .load(OUT + "/songs")
             .groupBy(
                 col("title"),
                 col("artist_name").as("name"),
@@ -140,7 +170,7 @@ public final class SparkLakePeer {
         expr(
             "song_title = title and artist_name = name and cast(length * 1e5 + 0.5 as long) ="
                 + " rounded");
-    writeByDate(
+    write(
         plays
             .join(broadcast(catalogue), matches, "left")
             .selectExpr(
@@ -158,9 +188,8 @@ public final class SparkLakePeer {
                 "length",
                 "link.song_id",
                 "link.artist_id"),
-        "start_time",
         "songplays");
-    writeByDate(
+    write(
         plays
             .select("start_time")
             .distinct()
@@ -173,7 +202,6 @@ public final class SparkLakePeer {
                 "year(start_time) year",
                 "weekday(start_time) weekday",
                 "extract(yearofweek from start_time) iso_year"),
-        "start_time",
         "time");
     write(
         plays
@@ -193,14 +221,6 @@ public final class SparkLakePeer {
   }
 
   static void write(Dataset<Row> rows, String table) {
-    rows.write().mode("append").parquet(OUT + "/" + table);
-  }
-
-  static void writeByDate(Dataset<Row> rows, String time, String table) {
-    rows.withColumn("date", to_date(col(time)))
-        .write()
-        .mode("append")
-        .partitionBy("date")
-        .parquet(OUT + "/" + table);
+    rows.write().format("delta").save(OUT + "/" + table);
   }
 }

@@ -2,9 +2,13 @@
 
 mod chart;
 mod commands;
+mod flushes;
 mod latency;
+mod memory;
 mod race;
+mod refill;
 mod rig;
+mod rows;
 mod sample;
 mod sides;
 mod timing;
@@ -37,14 +41,25 @@ enum Measure {
     Latency(latency::Options),
     /// The time and memory of every command, on input of one size
     Commands(commands::Options),
+    /// The peak memory of filling the lake
+    Memory(memory::Options),
+    /// Filling Postgres and Cassandra from the lake's archive, beside filling them from Kafka
+    Refill(refill::Options),
+    /// The cost of committing to the lake and of opening it, after few flushes and after many
+    Flushes(flushes::Options),
 }
 
 fn main() -> Result<()> {
     let cli = Cli::parse();
-    let rig = Rig::start(cli.stack)?;
-    match cli.measure.unwrap_or(Measure::Race(cli.race)) {
+    let measure = cli.measure.unwrap_or(Measure::Race(cli.race));
+    let needs_s3 = matches!(&measure, Measure::Race(options) if options.needs_s3());
+    let rig = Rig::start(cli.stack, needs_s3)?;
+    match measure {
         Measure::Race(options) => race::run(&rig, &options),
         Measure::Latency(options) => latency::run(&rig, &options),
         Measure::Commands(options) => commands::run(&rig, &options),
+        Measure::Memory(options) => memory::run(&rig, &options),
+        Measure::Refill(options) => refill::run(&rig, &options),
+        Measure::Flushes(options) => flushes::run(&rig, &options),
     }
 }

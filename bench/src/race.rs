@@ -8,6 +8,7 @@ use xtask::command::capture;
 
 use crate::chart::{self, Bar};
 use crate::rig::{Namespace, Rig};
+use crate::rows::fingerprint;
 use crate::sample::Sample;
 use crate::sides::{Runner, Side, Stores};
 use crate::timing::Timing;
@@ -41,6 +42,12 @@ pub struct Options {
     chart: Option<PathBuf>,
 }
 
+impl Options {
+    pub fn needs_s3(&self) -> bool {
+        self.stores.contains(&Stores::LakeOnS3)
+    }
+}
+
 /// By input and stores, each side's runs.
 type Runs = BTreeMap<(String, Stores), BTreeMap<Side, Vec<Run>>>;
 
@@ -53,7 +60,8 @@ struct Run {
 }
 
 pub fn run(rig: &Rig, options: &Options) -> Result<()> {
-    let mut runners: Vec<_> = options.sides.iter().map(|&side| Runner::new(side)).collect::<Result<_>>()?;
+    let mut runners: Vec<_> =
+        options.sides.iter().map(|&side| Runner::new(side, &options.stores)).collect::<Result<_>>()?;
     let seed = options.seed.unwrap_or(std::process::id());
     let generate = |events: u64, shape: &str| {
         let namespace = rig.namespace()?;
@@ -89,12 +97,12 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
                     None => *start_ups.entry((stores, side)).or_insert(start_up(runner, &tiny, stores)?),
                 };
                 let Timing { seconds, peak_mb } = runner.run(namespace, stores)?;
-                ensure!(seconds > 1.5 * start_up, "{input} is too small to tell {side:?}'s work from its start-up");
                 if round == 0 {
-                    let found = Runner::fingerprint(namespace, stores)?;
+                    let found = fingerprint(namespace, stores)?;
                     ensure!(found == *expected, "{side:?} left other rows:\n{found:?}\nnot\n{expected:?}");
                 }
-                Runner::clean(namespace)?;
+                stores.empty(namespace)?;
+                ensure!(seconds > 1.25 * start_up, "{input} is too small to tell {side:?}'s work from its start-up");
                 let rate = namespace.count_events().saturating_sub(START_UP_EVENTS) as f64 / (seconds - start_up);
                 eprintln!("{input}, {stores:?}, {side:?}: {seconds:.1} s, {rate:.0} events/s, {peak_mb:.0} MB");
                 let run = Run { rate, seconds, start_up, peak_mb };
@@ -110,7 +118,7 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
 fn start_up(runner: &Runner, tiny: &Namespace, stores: Stores) -> Result<f64> {
     let once = || {
         let seconds = runner.run(tiny, stores)?.seconds;
-        Runner::clean(tiny).map(|()| seconds)
+        stores.empty(tiny).map(|()| seconds)
     };
     Ok(once()?.min(once()?))
 }

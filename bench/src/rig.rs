@@ -1,30 +1,33 @@
 //! The servers that a measurement runs on, and a namespace on them.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
-use sparkify_tests::{Cassandra, Kafka, Postgres, Servers};
+use sparkify_tests::{Cassandra, Kafka, Lake, Postgres, Servers};
 use tempfile::TempDir;
 use xtask::command::capture;
 use xtask::scratch::Scratch;
-use xtask::servers::{Options, Profile, postgres};
+use xtask::servers::{Options, Profile, postgres, s3};
 use xtask::stack::{self, Member, Port};
 
 pub struct Rig {
     pub servers: Servers,
+    s3: Option<SocketAddr>,
     binaries: PathBuf,
     _scratch: Option<Scratch>,
 }
 
 impl Rig {
-    pub fn start(running: Option<PathBuf>) -> Result<Rig> {
+    pub fn start(running: Option<PathBuf>, needs_s3: bool) -> Result<Rig> {
         let (folder, scratch) = match running {
             Some(folder) => (folder, None),
             None => {
                 let scratch = Scratch::new()?;
-                let members = [Member::Kafka, Member::Cassandra, Member::Postgres].map(|member| (member, Port::Free));
+                let mut members = Member::ALL.map(|member| (member, Port::Free)).to_vec();
+                members.retain(|&(member, _)| member != Member::S3 || needs_s3);
                 stack::up(scratch.path(), &members, &Options { profile: Profile::Benchmark, ..Options::default() })?;
                 (scratch.path().to_owned(), Some(scratch))
             }
@@ -36,7 +39,8 @@ impl Rig {
             cassandra: address(Member::Cassandra)?.to_string(),
             postgres: postgres::url(address(Member::Postgres)?),
         };
-        Ok(Rig { servers, binaries: std::env::current_exe()?.with_file_name(""), _scratch: scratch })
+        let s3 = needs_s3.then(|| address(Member::S3)).transpose()?;
+        Ok(Rig { servers, s3, binaries: std::env::current_exe()?.with_file_name(""), _scratch: scratch })
     }
 
     pub fn namespace(&self) -> Result<Namespace<'_>> {
@@ -70,6 +74,15 @@ pub struct Namespace<'a> {
 impl Namespace<'_> {
     pub fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// The lake that `--lake lake` names.
+    pub fn lake_on_disk(&self) -> Lake {
+        Lake::on_disk(self.folder(), &self.name)
+    }
+
+    pub fn lake_on_s3(&self) -> Result<Lake> {
+        Ok(Lake::on_s3(s3::environment(self.rig.s3.context("S3 is not running")?), &self.name))
     }
 
     pub fn aim(&self, mut command: Command) -> Command {

@@ -1,35 +1,34 @@
-//! Reads a lake with DuckDB, as a user would, and changes its files behind the consumer's back.
+//! Reads a lake with Python's `deltalake`, as a user would, and changes it behind the consumer's back.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::{Arc, LazyLock};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt};
-use tempfile::TempDir;
+use serde_json::{Value, json};
 use xtask::servers::s3::BUCKET;
 
-use crate::{Row, Table, block_on};
+use crate::{Row, Table, block_on, delta_reader};
 
 #[derive(Clone)]
 pub struct Lake {
     /// What points the consumer at it.
     pub environment: Vec<(&'static str, String)>,
+    /// The namespace's folder, as a path or an `s3://` address.
+    pub url: String,
     store: Arc<dyn ObjectStore>,
     /// The namespace's folder in the store.
     root: String,
-    /// The same on disk, if that is where it is.
-    folder: Option<PathBuf>,
 }
 
 impl Lake {
     pub fn on_disk(parent: &Path, namespace: &str) -> Self {
         let environment = vec![("SPARKIFY_LAKE", parent.join("lake").to_str().unwrap().to_owned())];
         let (store, root) = (Arc::new(LocalFileSystem::new_with_prefix(parent).unwrap()), format!("lake/{namespace}"));
-        Self { environment, store, folder: Some(parent.join(&root)), root }
+        Self { environment, url: parent.join(&root).to_str().unwrap().to_owned(), store, root }
     }
 
     /// `environment` holds the `AWS_*` variables of a local server.
@@ -39,7 +38,8 @@ impl Lake {
         };
         let store = environment.iter().fold(AmazonS3Builder::new().with_bucket_name(BUCKET), set).build().unwrap();
         environment.push(("SPARKIFY_LAKE", format!("s3://{BUCKET}/lake")));
-        Self { environment, store: Arc::new(store), root: format!("lake/{namespace}"), folder: None }
+        let root = format!("lake/{namespace}");
+        Self { environment, url: format!("s3://{BUCKET}/{root}"), store: Arc::new(store), root }
     }
 
     fn path(&self, name: &str) -> object_store::path::Path {
@@ -48,23 +48,15 @@ impl Lake {
 
     /// The names of the files at any depth under `folder`, sorted.
     pub fn files(&self, folder: &str) -> Vec<String> {
-        self.try_files(folder).unwrap()
-    }
-
-    fn try_files(&self, folder: &str) -> object_store::Result<Vec<String>> {
         let names =
             self.store.list(Some(&self.path(folder))).map_ok(|it| it.location.as_ref()[self.root.len() + 1..].into());
-        let mut names: Vec<String> = block_on(names.try_collect())?;
+        let mut names: Vec<String> = block_on(names.try_collect()).unwrap();
         names.sort();
-        Ok(names)
+        names
     }
 
     pub fn get(&self, name: &str) -> Vec<u8> {
-        block_on(self.fetch(name)).unwrap()
-    }
-
-    async fn fetch(&self, name: &str) -> object_store::Result<Vec<u8>> {
-        Ok(self.store.get(&self.path(name)).await?.bytes().await?.into())
+        block_on(async { self.store.get(&self.path(name)).await?.bytes().await }).unwrap().into()
     }
 
     pub fn put(&self, name: &str, content: impl Into<Vec<u8>>) {
@@ -82,52 +74,65 @@ impl Lake {
         self.files(folder).iter().for_each(|name| self.delete(name));
     }
 
-    /// Runs statements in the namespace's folder, and returns the rows of the last, which must be a query.
+    /// Runs DuckDB statements, and returns the rows of the last. `{songplays}` is that table's latest version, and
+    /// `{songplays@7}` its version 7. Tables are opened in the order in which they are named.
     #[track_caller]
     pub fn query(&self, sql: &str) -> Vec<Row> {
-        self.try_query(sql, "").unwrap()
+        self.try_query(sql).unwrap()
+    }
+
+    pub fn try_query(&self, sql: &str) -> Result<Vec<Row>, String> {
+        let rows = self.ask("query", json!({"sql": sql})).map_err(|error| format!("{sql}: {error}"))?;
+        Ok(serde_json::from_value(rows).unwrap())
     }
 
     /// The rows of a table, with the columns that `Table::columns` lists.
     pub(crate) fn try_rows(&self, table: Table) -> Result<Vec<Row>, String> {
-        let time = if table == Table::StagingEvents { "ts" } else { "start_time" };
-        let (name, columns) = (table.name(), table.columns().replacen(time, &format!("epoch_ms({time})"), 1));
-        if !self.try_files(name).map_err(|error| error.to_string())?.iter().any(|file| file.ends_with(".parquet")) {
-            return Ok(Vec::new());
-        }
-        self.try_query(&format!("SELECT {columns} FROM read_parquet('{name}/**/*.parquet')"), name)
+        let rows = self.try_query(&format!("SELECT {} FROM {{{}}}", table.columns(), table.name()))?;
+        Ok(rows.into_iter().map(|row| table.in_the_models_form(row)).collect())
     }
 
-    /// DuckDB would have to download an extension to read S3, so it gets a copy of `folder`.
-    fn try_query(&self, sql: &str, folder: &str) -> Result<Vec<Row>, String> {
-        if let Some(folder) = &self.folder {
-            return duckdb(folder, sql);
-        }
-        let copy = TempDir::new().unwrap();
-        let download = async |name: String| {
-            let (path, content) = (copy.path().join(&name), self.fetch(&name).await?);
-            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, content)).unwrap();
-            Ok(())
-        };
-        let names = self.try_files(folder).map_err(|error| error.to_string())?;
-        let downloads = stream::iter(names).map(Ok).try_for_each_concurrent(8, download);
-        block_on(downloads).map_err(|error: object_store::Error| error.to_string())?;
-        duckdb(copy.path(), sql)
+    #[track_caller]
+    pub fn table(&self, name: &str) -> DeltaTable {
+        self.describe(name, None)
+    }
+
+    /// The live files that a reader cannot rule out for an SQL condition, by what the log says of them.
+    #[track_caller]
+    pub fn files_to_read(&self, table: &str, condition: &str) -> Vec<String> {
+        self.describe(table, Some(condition)).files
+    }
+
+    /// Commits the rows of a query in place of a table's, as another job would.
+    #[track_caller]
+    pub fn overwrite(&self, table: &str, sql: &str) {
+        self.ask("overwrite", json!({"table": table, "sql": sql})).unwrap();
+    }
+
+    #[track_caller]
+    fn describe(&self, table: &str, predicate: Option<&str>) -> DeltaTable {
+        let answer = self.ask("describe", json!({"table": table, "predicate": predicate})).unwrap();
+        let name = |url: &Value| url.as_str().unwrap().split_once(&format!("{}/", self.root)).unwrap().1.to_owned();
+        let mut files: Vec<_> = answer["files"].as_array().unwrap().iter().map(name).collect();
+        files.sort();
+        let protocol = serde_json::from_value(answer["protocol"].clone()).unwrap();
+        DeltaTable { version: answer["version"].as_u64().unwrap(), protocol, files }
+    }
+
+    fn ask(&self, method: &str, arguments: Value) -> Result<Value, String> {
+        let s3_settings = self.environment.iter().filter(|(name, _)| name.starts_with("AWS_"));
+        let storage_options: BTreeMap<_, _> = s3_settings.cloned().collect();
+        let lake = json!({"tables_url": format!("{}/delta", self.url), "storage_options": storage_options});
+        delta_reader::ask(&json!({"lake": lake, "method": method, "arguments": arguments}))
     }
 }
 
-fn duckdb(folder: &Path, sql: &str) -> Result<Vec<Row>, String> {
-    static DUCKDB: LazyLock<PathBuf> = LazyLock::new(|| xtask::tools::DUCKDB.get().unwrap());
-    let sql = sql.trim().trim_end_matches(';');
-    let (setup, query) = sql.rsplit_once(';').unwrap_or(("", sql));
-    let script = format!(
-        "SET autoinstall_known_extensions = false; SET threads = 1; {setup}; SELECT json_array(*COLUMNS(*)) FROM ({query})"
-    );
-    let mut command = Command::new(&*DUCKDB);
-    command.env_clear().current_dir(folder).args(["-no-init", "-bail", "-list", "-noheader", "-c", &script]);
-    let output = command.output().map_err(|error| format!("cannot run DuckDB in {}: {error}", folder.display()))?;
-    if !output.status.success() {
-        return Err(format!("{sql}: {}", String::from_utf8_lossy(&output.stderr)));
-    }
-    Ok(serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect())
+/// The latest version of a table, as its log describes it.
+#[derive(Debug)]
+pub struct DeltaTable {
+    pub version: u64,
+    /// The least versions of a reader and of a writer.
+    pub protocol: (u8, u8),
+    /// The live files, sorted, and named as `Lake::files` names them.
+    pub files: Vec<String>,
 }

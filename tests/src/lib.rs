@@ -12,6 +12,7 @@
 //!
 //! Every function panics on failure, since only tests call them.
 
+mod delta_reader;
 mod kafka;
 mod lake;
 mod model;
@@ -26,13 +27,14 @@ mod wait;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+pub use delta_reader::python;
 pub use kafka::{Kafka, Record};
-pub use lake::Lake;
+pub use lake::{DeltaTable, Lake};
 pub use model::Model;
 pub use pipeline::{Pipeline, Servers};
 pub use program::{Finished, Program, Running, http_get};
 pub use prometheus::{Prometheus, promtool};
-pub use stores::{Cassandra, Postgres, Row, Store, Table};
+pub use stores::{Cassandra, Postgres, Row, Store, Table, difference};
 pub use wait::{eventually, wait_until};
 
 /// A path in the checkout.

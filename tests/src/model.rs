@@ -101,6 +101,7 @@ impl Model {
             Table::SongListeners => self.listeners.values().cloned().collect(),
             Table::StagingEvents => self.sent_events.iter().map(|event| staging::row(table.columns(), event)).collect(),
             Table::StagingSongs => self.sent_songs.iter().map(|song| staging::row(table.columns(), song)).collect(),
+            Table::Archive => self.sent_events.iter().chain(&self.sent_songs).map(|record| json!([record])).collect(),
         }
     }
 

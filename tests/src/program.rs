@@ -16,6 +16,12 @@ use crate::eventually;
 /// A command line for `producer` or `consumer`.
 pub struct Program(Command);
 
+impl From<Command> for Program {
+    fn from(command: Command) -> Self {
+        Self(command)
+    }
+}
+
 impl Program {
     /// The binary with an empty environment. `Pipeline::producer` and `Pipeline::consumer` add the test's servers.
     pub fn bare(name: &str) -> Self {

@@ -36,6 +36,7 @@ impl Store {
                 Table::Time,
                 Table::StagingEvents,
                 Table::StagingSongs,
+                Table::Archive,
             ],
             Self::Cassandra => &[Table::SessionLibrary, Table::UserSessionLibrary, Table::SongListeners],
         }
@@ -54,6 +55,7 @@ pub enum Table {
     SongListeners,
     StagingEvents,
     StagingSongs,
+    Archive,
 }
 
 impl Table {
@@ -70,6 +72,14 @@ impl Table {
     /// and a record's place in Kafka.
     pub fn columns(self) -> &'static str {
         self.definition().1
+    }
+
+    /// The model has records as JSON values, so the archive's text is parsed.
+    pub fn in_the_models_form(self, row: Row) -> Row {
+        match self {
+            Self::Archive => json!([serde_json::from_str::<Value>(row[0].as_str().unwrap()).unwrap()]),
+            _ => row,
+        }
     }
 
     pub(crate) fn select(self) -> String {
@@ -94,12 +104,13 @@ impl Table {
             Self::SongListeners => ("song_listeners", "song, userid, firstname, lastname"),
             Self::StagingEvents => ("staging_events", staging::EVENT_COLUMNS),
             Self::StagingSongs => ("staging_songs", staging::SONG_COLUMNS),
+            Self::Archive => ("archive", "value"),
         }
     }
 }
 
 /// Fails with a few of the rows that are missing or extra, if any are. Order does not count, and repeats do.
-pub(crate) fn difference(table: Table, expected: &[Row], found: &[Row]) -> Result<(), String> {
+pub fn difference(table: Table, expected: &[Row], found: &[Row]) -> Result<(), String> {
     let mut surplus = BTreeMap::<String, i64>::new();
     for (rows, weight) in [(expected, -1), (found, 1)] {
         rows.iter().for_each(|row| *surplus.entry(row.to_string()).or_default() += weight);

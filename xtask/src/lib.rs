@@ -9,6 +9,7 @@ pub mod peers;
 pub mod ports;
 pub mod process;
 mod profile;
+pub mod python;
 pub mod scratch;
 pub mod servers;
 pub mod stack;

@@ -45,7 +45,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Run rustfmt, clippy, the Java checks, shellcheck and the check of docker-compose.yml
+    /// Run rustfmt, clippy, the Java and Python checks, shellcheck and the check of docker-compose.yml
     Lint,
 }
 

@@ -90,7 +90,7 @@ fn run_on_stack(mut tests: Command, keep: bool) -> Result<()> {
         eprintln!("{error:#}\nThe tests that need S3 will fail.");
         members.retain(|&(member, _)| member != Member::S3);
     }
-    if let Err(error) = tools::DUCKDB.get() {
+    if let Err(error) = xtask::python::interpreter(&cargo::root()?) {
         eprintln!("{error:#}\nThe tests that read the lake will fail.");
     }
     let scratch = Scratch::new()?;
@@ -114,5 +114,6 @@ pub fn lint() -> Result<()> {
     run(cargo::isolated(tools::SHELLCHECK.get()?)?.arg(".ci/run"))?;
     run(cargo::isolated(tools::COMPOSE.get()?)?.args(["config", "--quiet"]))?;
     xtask::peers::lint(&cargo::root()?)?;
+    xtask::python::lint(&cargo::root()?)?;
     run(cargo::command("clippy")?.args(["--locked", "--all-targets", "--", "--deny", "warnings"]))
 }

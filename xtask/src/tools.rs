@@ -47,7 +47,17 @@ pub const SHELLCHECK: Tool = plain("shellcheck", &["shellcheck"]);
 pub const COMPOSE: Tool = plain("docker-compose", &["docker-compose"]);
 pub const MAVEN: Tool = Tool { title: "Maven", brew: "maven", ..plain("mvn", &["maven"]) };
 pub const SEAWEEDFS: Tool = Tool { title: "SeaweedFS", apt: &[], brew: "seaweedfs", ..plain("weed", &["seaweedfs"]) };
-pub const DUCKDB: Tool = Tool { title: "DuckDB", apt: &[], ..plain("duckdb", &["duckdb-cli"]) };
+
+pub const PYTHON: Tool = Tool {
+    title: "Python 3.11 or later",
+    // Debian's Python lacks `ensurepip`, and so cannot make an environment, until python3-venv is installed.
+    is_suitable: |python| {
+        capture(Command::new(python).args(["-c", "import ensurepip, sys; sys.exit(sys.version_info < (3, 11))"]))
+            .is_ok()
+    },
+    apt: &["python3-venv"],
+    ..plain("python3", &["python=3.12"])
+};
 
 pub const PERL: Tool = Tool {
     // OpenSSL's build needs modules that a minimal system's Perl lacks.
