@@ -35,12 +35,7 @@ pub const SINKS: &[Sink] = &[
         name: "lake",
         topics: &["events", "songs"],
         service: Some(Service::S3),
-        // The markers go last, since what is deleted after a refill has begun is partial damage.
-        destroy: |pipeline| {
-            let (markers, rows): (Vec<_>, Vec<_>) =
-                pipeline.lake().files("").into_iter().partition(|name| name.ends_with("/_table"));
-            rows.iter().chain(&markers).for_each(|name| pipeline.lake().delete(name));
-        },
+        destroy: |pipeline| pipeline.lake().delete_folder(""),
     },
 ];
 

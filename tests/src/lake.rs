@@ -87,7 +87,7 @@ impl Lake {
     }
 
     /// The rows of a table, with the columns that `Table::columns` lists.
-    pub(crate) fn try_rows(&self, table: Table) -> Result<Vec<Row>, String> {
+    pub fn try_rows(&self, table: Table) -> Result<Vec<Row>, String> {
         let rows = self.try_query(&format!("SELECT {} FROM {{{}}}", table.columns(), table.name()))?;
         Ok(rows.into_iter().map(|row| table.in_the_models_form(row)).collect())
     }

@@ -1,41 +1,18 @@
 //! The operator's commands on a lake, and the settings that it refuses.
 
-use serde_json::{Value, json};
-use sparkify_tests::records::{jumble, play, song};
-use sparkify_tests::{Model, Pipeline, Store};
+use serde_json::json;
+use sparkify_tests::{Pipeline, Store};
 
-use super::{catch_up, consumer, on_disk, on_s3};
-
-fn filled(pipeline: &Pipeline) -> Model {
-    let (mut events, songs) = (jumble(3, 500, 10), (0..8).map(song).collect::<Vec<_>>());
-    events.push(play(1, 30, 0));
-    pipeline.send_songs(&songs);
-    pipeline.send_events(&events);
-    catch_up(pipeline);
-    Model::new(&events, &songs)
-}
-
-fn json_of(pipeline: &Pipeline, command: &str, status: i32) -> Value {
-    let finished = consumer(pipeline, &[command, "--format", "json"]).finish().expect_status(status);
-    serde_json::from_str::<Value>(&finished.stdout).unwrap()["stores"][0].take()
-}
+use super::{catch_up, consumer, filled, json_of, on_disk, on_s3};
 
 fn damage_is_named_and_repaired(pipeline: &Pipeline) {
     let (model, lake) = (filled(pipeline), pipeline.lake());
-    let edit = |name: &str, query: &str| {
-        let edited = pipeline.folder().join("edited.parquet");
-        lake.query(&format!(
-            "COPY ({}) TO '{}'; SELECT 1",
-            query.replace("{}", &format!("'{name}'")),
-            edited.display()
-        ));
-        lake.put(name, std::fs::read(edited).unwrap());
-    };
-    edit("users/part-00000.parquet", "SELECT * REPLACE (if(user_id = 3, 'gold', level) AS level) FROM {}");
-    edit("artists/part-00000.parquet", "FROM {} UNION ALL BY NAME SELECT 'stray' AS artist_id");
-    lake.put("songplays/date=2018-11-09/copy.parquet", lake.get("songplays/date=2018-11-02/part-00000.parquet"));
-    for name in ["time/date=2018-11-01", "staging_events/date=2018-11-02", "staging_songs"] {
-        lake.delete(&format!("{name}/part-00000.parquet"));
+    lake.overwrite("users", "SELECT * REPLACE (if(user_id = 3, 'gold', level) AS level) FROM {users}");
+    lake.overwrite("artists", "FROM {artists} UNION ALL BY NAME SELECT 'stray' AS artist_id");
+    lake.overwrite("songplays", "FROM {songplays} UNION ALL FROM {songplays} WHERE session_id = 30");
+    lake.overwrite("staging_events", "FROM {staging_events} WHERE sessionId <> 30");
+    for table in ["time", "staging_songs"] {
+        lake.delete(&lake.table(table).files[0]);
     }
 
     let report = json_of(pipeline, "verify", 1);
@@ -55,8 +32,11 @@ fn damage_is_named_and_repaired(pipeline: &Pipeline) {
     consumer(pipeline, &["verify", "--repair"]).succeed();
     pipeline.assert_store_matches(Store::Lake, &model);
 
-    lake.put("users/part-00000.parquet", "not Parquet");
-    consumer(pipeline, &["verify"]).finish().expect_status(1).expect_stderr("cannot read users/part-00000.parquet");
+    let unreadable = lake.table("users").files.remove(0);
+    lake.put(&unreadable, "not Parquet");
+    consumer(pipeline, &["verify"]).finish().expect_status(1).expect_stderr(unreadable.rsplit('/').next().unwrap());
+    consumer(pipeline, &["verify", "--repair"]).succeed();
+    pipeline.assert_store_matches(Store::Lake, &model);
 }
 
 #[test]
@@ -78,28 +58,29 @@ fn is_refilled_rebuilt_and_dropped(pipeline: &Pipeline) {
     );
     let is_whole = || pipeline.assert_store_matches(Store::Lake, &model);
 
-    lake.delete_folder("songplays");
+    lake.delete_folder("delta/songplays");
     assert_eq!(json_of(pipeline, "status", 0)["lag"], 509);
-    // All that a write can leave if the lake is deleted under it.
-    ["_state.json", "time/_table"].iter().for_each(|name| lake.delete(name));
+    lake.delete("_state.json");
     catch_up(pipeline);
     is_whole();
 
-    lake.put("users/part-00000.parquet", "not Parquet");
+    lake.put(&lake.table("users").files[0], "not Parquet");
     consumer(pipeline, &["rebuild", "--yes"]).succeed();
     is_whole();
 
-    let mine = ["notes.txt", "users/mine.parquet"];
+    let mine = ["delta/users/mine.parquet", "notes.txt"];
     mine.iter().for_each(|name| lake.put(name, "not ours"));
-    consumer(pipeline, &["rebuild", "--yes"]).finish().expect_status(1).expect_stderr("users/mine.parquet is not ours");
-    // As after another job has overwritten the table.
-    lake.delete("users/_table");
-    consumer(pipeline, &["--until-caught-up"]).finish().expect_status(1).expect_stderr("not ours (users)");
-    lake.put("users/_table", "");
     assert!(consumer(pipeline, &["drop", "--yes"]).succeed().stdout.contains("table staging_songs in the lake at"));
     assert_eq!(lake.files(""), mine);
-    consumer(pipeline, &["--until-caught-up"]).finish().expect_status(1).expect_stderr("not ours (users)");
-    assert_eq!(lake.files(""), mine);
+
+    lake.delete_folder("");
+    lake.overwrite("users", "SELECT 'of another job' AS note");
+    let theirs = lake.files("");
+    for command in [&["--until-caught-up"][..], &["rebuild", "--yes"]] {
+        consumer(pipeline, command).finish().expect_status(1).expect_stderr("not ours (users)");
+    }
+    consumer(pipeline, &["drop", "--yes"]).finish();
+    assert_eq!(lake.files(""), theirs);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde_json::json;
 use sparkify_tests::records::{play, with};
 use sparkify_tests::{Model, Pipeline, Program, Running, Store, wait_until};
 
-use super::{catch_up, consumer, on_disk, on_s3};
+use super::{BRIEF_SESSION, catch_up, consumer, on_disk, on_s3};
 
 const DEADLINE: Duration = Duration::from_secs(90);
 
@@ -29,7 +29,13 @@ impl Captured {
     }
 }
 
-/// A consumer that reaches S3 through a relay. The first put to `songplays` goes to `handle` and gets no answer.
+fn is_whole(request: &[u8]) -> bool {
+    String::from_utf8_lossy(request).split_once("\r\n\r\n").is_some_and(|(head, body)| {
+        head.to_lowercase().lines().any(|line| line == format!("content-length: {}", body.len()))
+    })
+}
+
+/// A consumer that reaches S3 through a relay. Its first commit of rows to `songplays` goes to `handle` and gets no answer.
 fn with_relay(pipeline: &Pipeline, handle: impl FnOnce(Captured) + Send + 'static) -> Program {
     let (_, url) = pipeline.lake().environment.iter().find(|(name, _)| *name == "AWS_ENDPOINT_URL").unwrap();
     let (server, listener) = (url.replace("http://", ""), TcpListener::bind("127.0.0.1:0").unwrap());
@@ -43,13 +49,14 @@ fn with_relay(pipeline: &Pipeline, handle: impl FnOnce(Captured) + Send + 'stati
         while let count @ 1.. = client.read(&mut buffer)? {
             let mut request = buffer[..count].to_vec();
             let line = String::from_utf8_lossy(&request).lines().next().unwrap_or_default().to_owned();
-            let is_wanted = line.starts_with("PUT ") && line.contains("/songplays/date");
+            let is_commit =
+                line.starts_with("PUT ") && line.contains("/songplays/_delta_log/") && line.contains(".json");
+            while is_commit && !is_whole(&request) {
+                let count = client.read(&mut buffer)?;
+                request.extend(&buffer[..count]);
+            }
+            let is_wanted = is_commit && String::from_utf8_lossy(&request).contains(r#"{"add":"#);
             if let Some(handle) = { handle.lock().unwrap().take_if(|_| is_wanted) } {
-                // A Parquet file ends as it begins.
-                while !request.ends_with(b"PAR1") {
-                    let count = client.read(&mut buffer)?;
-                    request.extend(&buffer[..count]);
-                }
                 handle(Captured { server: server.clone(), request });
                 return client.shutdown(Shutdown::Both);
             }
@@ -65,9 +72,9 @@ fn with_relay(pipeline: &Pipeline, handle: impl FnOnce(Captured) + Send + 'stati
     program
 }
 
-/// The correction is taken back, so the next writer finds nothing to change, and only its fence stops the put.
+/// The correction is taken back, so the next writer has no row to change, and only its position takes the version.
 #[test]
-fn a_put_that_arrives_after_another_writer_took_over_is_refused() {
+fn a_commit_that_arrives_after_another_writer_took_over_is_refused() {
     let pipeline = on_s3();
     let plays = [play(1, 1, 0)];
     pipeline.send_events(&plays);
@@ -77,8 +84,7 @@ fn a_put_that_arrives_after_another_writer_took_over_is_refused() {
     pipeline.send_events(&correction);
     let ((capture, captured), (_keep_waiting, waiting)) = (mpsc::channel(), mpsc::channel::<()>());
     let hold = move |put| _ = (capture.send(put), waiting.recv());
-    let stuck =
-        with_relay(&pipeline, hold).args(["-X", "session.timeout.ms=2000", "-X", "heartbeat.interval.ms=300"]).spawn();
+    let stuck = with_relay(&pipeline, hold).args(BRIEF_SESSION).spawn();
     let put = captured.recv_timeout(DEADLINE).unwrap();
     drop(stuck);
     pipeline.send_events(&plays);
@@ -90,7 +96,7 @@ fn a_put_that_arrives_after_another_writer_took_over_is_refused() {
 }
 
 #[test]
-fn a_put_whose_answer_is_lost_takes_effect_once() {
+fn a_commit_whose_answer_is_lost_takes_effect_once() {
     let pipeline = on_s3();
     let plays = [play(1, 1, 0), play(2, 1, 0)];
     pipeline.send_events(&plays);

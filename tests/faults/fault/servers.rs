@@ -1,11 +1,13 @@
 //! Faults of the servers and the stores.
 
+use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rand::prelude::*;
-use sparkify_tests::{Running, eventually, wait_until};
+use rustix::process::Signal;
+use sparkify_tests::{Pipeline, Running, Store, wait_until};
 use xtask::command::capture;
 use xtask::servers::start_all;
 
@@ -113,19 +115,34 @@ fn sit_out_refusals(storm: &mut Storm, cause: &str) {
     assert!(letters as usize <= (SINKS.len() + 2) * bad, "{letters} dead letters were sent for {bad} records");
 }
 
-/// A file stands where the lake on disk writes its drafts, since permissions do not stop root.
+/// A file stands in place of the folder of the lake's tables, since permissions do not stop root.
 pub fn block_lake(storm: &mut Storm) {
-    let drafts = storm.pipeline.folder().join("lake").join(&storm.pipeline.namespace).join("_drafts");
+    let folder = Path::new(&storm.pipeline.lake().url);
+    let (tables, aside) = (folder.join("delta"), folder.with_extension("aside"));
     storm.feed.surge();
-    eventually("a moment between writes", || fs::remove_dir(&drafts).and_then(|()| fs::write(&drafts, "")));
+    at_one_instant(storm, |_| fs::rename(&tables, &aside).and_then(|()| fs::write(&tables, "")).unwrap());
     sit_out(storm, Service::S3);
     let is_down = |member: &mut Running| member.metric("sparkify_store_up", &[("sink", "lake")]) == Some(0.0);
     wait_until("the writer's metric", || storm.members.iter_mut().any(is_down));
-    fs::remove_file(drafts).unwrap();
+    at_one_instant(storm, |_| fs::remove_file(&tables).and_then(|()| fs::rename(&aside, &tables)).unwrap());
 }
 
 pub fn drop_store(storm: &mut Storm, name: &str) {
     let sink = SINKS.iter().find(|sink| sink.name == name).unwrap();
     storm.feed.surge();
-    (sink.destroy)(&storm.pipeline);
+    if sink.store == Store::Lake {
+        // Files go one by one, and any that went after a refill had begun would be partial damage.
+        at_one_instant(storm, sink.destroy);
+    } else {
+        (sink.destroy)(&storm.pipeline);
+    }
+}
+
+/// Freezes the members wherever they are, so that to them all of `change` happens at once.
+fn at_one_instant(storm: &mut Storm, change: impl FnOnce(&Pipeline)) {
+    storm.members.iter_mut().for_each(|member| member.signal(Signal::Stop));
+    // A call or a put that is under way still ends.
+    thread::sleep(Duration::from_millis(100));
+    change(&storm.pipeline);
+    storm.members.iter_mut().for_each(|member| member.signal(Signal::Cont));
 }
