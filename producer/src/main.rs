@@ -9,18 +9,15 @@ mod load;
 mod replay;
 mod rounding;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use sparkify_runtime::{Shutdown, run};
+use sparkify_runtime::{Shutdown, Stdout, run};
 
 use crate::cli::{Cli, Command};
 use crate::input::Finder;
-
-/// The work is finished, but some input was rejected.
-const SOME_REJECTED: u8 = 3;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -40,7 +37,7 @@ fn execute(cli: &Cli, shutdown: &Shutdown) -> Result<ExitCode> {
             // clap_complete panics if it cannot write.
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "producer", &mut script);
-            io::stdout().write_all(&script)?;
+            Stdout.write_all(&script)?;
             Ok(ExitCode::SUCCESS)
         }
     }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::calendar::event_time;
 use crate::matching::seconds;
-use crate::{Field, MatchKey, Record, Rejection};
+use crate::{Field, Kind, MatchKey, Record, Rejection};
 
 /// Cassandra's limit on a partition key, which the title is in `song_listeners`.
 const MAX_TITLE_BYTES: usize = 65_535;
@@ -52,11 +52,17 @@ impl<'a> Event<'a> {
     pub fn parse(json: &'a [u8]) -> Result<Self, Rejection> {
         Record::parse(json)?.event()
     }
+
+    /// The user's id, which keeps each user's events in one partition and so in order. A visitor has none.
+    pub fn kafka_key(&self) -> Option<String> {
+        self.user_id.map(|id| id.to_string())
+    }
 }
 
 impl<'a> Record<'a> {
     /// Validates the record as an event.
     pub fn event(&self) -> Result<Event<'a>, Rejection> {
+        self.check_shape(Kind::Event)?;
         let ts = self.number(Field::Ts, event_time)?.ok_or_else(|| Rejection::missing(Field::Ts))?;
         let is_play = match self.filled_text(Field::Page)? {
             Some(page) => page == "NextSong",

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::matching::seconds;
-use crate::{Field, MatchKey, Reason, Record, Rejection};
+use crate::{Field, Kind, MatchKey, Reason, Record, Rejection};
 
 /// Both ids share one Postgres index entry, which holds 2,704 bytes.
 const MAX_ID_BYTES: usize = 1024;
@@ -27,6 +27,11 @@ impl<'a> Song<'a> {
         Record::parse(json)?.song()
     }
 
+    /// The song's id, which keeps its versions in one partition and so in order.
+    pub fn kafka_key(&self) -> &str {
+        &self.song_id
+    }
+
     /// `None` if the song lacks an artist's name or a duration, and so matches no play.
     pub fn match_key(&self) -> Option<MatchKey<'_>> {
         MatchKey::new(&self.title, self.artist_name.as_deref(), self.duration)
@@ -48,6 +53,7 @@ impl<'a> Song<'a> {
 impl<'a> Record<'a> {
     /// Validates the record as a song.
     pub fn song(&self) -> Result<Song<'a>, Rejection> {
+        self.check_shape(Kind::Song)?;
         let narrow = |year: i64| {
             i32::try_from(year)
                 .map_err(|_| Rejection::of_value(Reason::OutOfRange, Field::Year, &year.to_string(), "is out of range"))

@@ -1,6 +1,10 @@
 //! End-to-end tests of the real binaries on real servers, a module a topic. `cargo xtask test` runs them.
 
 mod analytics;
+mod answers;
+mod brokers;
+mod clusters;
+mod dashboard;
 mod dead_letters;
 mod deployment;
 mod endpoints;
@@ -16,5 +20,6 @@ mod outages;
 mod producer;
 mod public_data;
 mod queries;
+mod sample;
 mod setup;
 mod verify;

@@ -12,5 +12,6 @@ mod profile;
 pub mod python;
 pub mod scratch;
 pub mod servers;
+pub mod shell;
 pub mod stack;
 pub mod tools;

@@ -6,6 +6,7 @@ mod plays;
 mod positions;
 mod questions;
 mod replication;
+mod routes;
 mod schema;
 mod values;
 
@@ -21,7 +22,6 @@ use sparkify_schemas::tables::{self};
 use sparkify_schemas::{Kind, Table, Value};
 
 pub use self::connect::{Options, Settings};
-pub use self::questions::Question;
 pub use self::schema::script;
 use self::values::Stamped;
 use crate::store::batch::Batch;
@@ -89,7 +89,9 @@ impl Cassandra {
 #[async_trait(?Send)]
 impl Sink for Cassandra {
     async fn prepare(&mut self) -> Result<()> {
-        self.create_missing().await
+        self.create_missing().await?;
+        self.warn_of_few_replicas();
+        Ok(())
     }
 
     async fn positions(&mut self) -> Result<Positions> {
