@@ -15,7 +15,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use sparkify_runtime::{Cluster, KafkaOptions, LogOptions, Usage};
 
-use crate::cli::commands::{accept_gap, consume, dead_letters, destroy, query, rebuild, schema, status};
+use crate::cli::commands::{accept_gap, consume, dead_letters, destroy, lake, query, rebuild, schema, status};
 use crate::cli::consent::Consent;
 use crate::store::StoreOptions;
 
@@ -24,7 +24,7 @@ Examples:
   consumer                                 run until stopped
   consumer --until-caught-up               store what the topics hold, then exit
   consumer --sink postgres                 fill one store
-  consumer --lake s3://bucket/prefix       also keep a Parquet lake
+  consumer --lake s3://bucket/prefix       also keep Delta tables, and an archive of the records
   consumer query session 338 4
   consumer query user-session 10 182 --format csv
   consumer query listeners \"All Hands Against His Own\" --format json
@@ -34,9 +34,9 @@ Examples:
   consumer verify                          prove that each store holds what the topics call for
   consumer dead-letters list
 
-Exit status: 0 done, 1 failed or different, 2 wrong usage, 3 some input was rejected.";
+Exit status: 0 done, 1 failed or different, 2 wrong usage, 3 some input was rejected, 4 not all could be proved.";
 
-/// Stores the plays on Kafka in Postgres, Cassandra and a Parquet lake. With no command, it runs until stopped.
+/// Stores the plays on Kafka in Postgres, Cassandra and a Delta lake. With no command, it runs until stopped.
 #[derive(Parser)]
 #[command(name = "consumer", version, after_help = EXAMPLES)]
 struct Cli {
@@ -60,7 +60,7 @@ enum Command {
     Report(commands::report::Options),
     /// Show each store's position, lag, newest event, members and dead letters
     Status(status::Options),
-    /// Compare each store's rows with those that the topics call for; status 1 if they differ
+    /// Compare each store's rows with those that the history calls for; status 1 if they differ, 4 if records are gone
     Verify(commands::verify::Options),
     /// Look at the records that could not be stored
     #[command(subcommand)]
@@ -71,7 +71,10 @@ enum Command {
     Rebuild(Consent),
     /// Remove the namespace's tables, groups and topics; with --sink, only that store's tables and group
     Drop(destroy::Options),
-    /// Print the statements that create the tables, for an administrator
+    /// Look into the lake's tables
+    #[command(subcommand)]
+    Lake(lake::Action),
+    /// Print the statements that create or upgrade the tables, for an administrator
     Schema(schema::Options),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -96,14 +99,17 @@ async fn run(cli: &Cli) -> Result<ExitCode> {
         Some(Command::Query(options)) => query::run(options, &cli.stores, namespace).await?,
         Some(Command::Report(options)) => commands::report::run(options, &cli.stores, &*cluster()?).await?,
         Some(Command::Status(options)) => return status::run(options, &*cluster()?, &stores()?).await,
-        Some(Command::Verify(options)) => return commands::verify::run(options, &*cluster()?, &stores()?).await,
+        Some(Command::Verify(options)) => {
+            return commands::verify::run(options, &*cluster()?, &stores()?, cli.stores.sink.is_empty()).await;
+        }
         Some(Command::DeadLetters(action)) => return dead_letters::run(action, &*cluster()?).await,
         Some(Command::AcceptGap(consent)) => accept_gap::run(consent, &*cluster()?, &named_stores()?).await?,
         Some(Command::Rebuild(consent)) => rebuild::run(consent, &cli.consume, &cluster()?, &named_stores()?).await?,
         Some(Command::Drop(options)) => {
             destroy::run(options, &*cluster()?, &stores()?, cli.stores.sink.is_empty()).await?;
         }
-        Some(Command::Schema(options)) => schema::run(options, &cli.stores, namespace)?,
+        Some(Command::Schema(options)) => schema::run(options, &cli.stores, namespace).await?,
+        Some(Command::Lake(action)) => lake::run(action, &cli.stores, namespace).await?,
         Some(Command::Completions { shell }) => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

@@ -9,7 +9,7 @@ use rand::prelude::*;
 use rustix::process::Signal;
 use sparkify_tests::{Pipeline, Running, Store, wait_until};
 use xtask::command::capture;
-use xtask::servers::start_all;
+use xtask::servers::{Server, start_all};
 
 use crate::lab::Service;
 use crate::stores::{SINKS, execute_beside_writers};
@@ -54,15 +54,23 @@ pub fn hang_connections(storm: &mut Storm, service: Service) {
 pub fn restore(storm: &mut Storm, service: Service) {
     let nodes = &storm.lab.nodes[&service];
     storm.feed.surge();
+    take_snapshot(nodes);
+    storm.feed.surge();
+    storm.wait_for_progress(SINKS);
+
+    storm.feed.surge();
+    return_to_snapshot(nodes);
+}
+
+pub fn take_snapshot(nodes: &[Server]) {
     nodes.iter().for_each(|node| node.process().freeze().unwrap());
     for node in nodes {
         capture(Command::new("cp").current_dir(node.folder()).args(["-a", "data", "snapshot"])).unwrap();
     }
     nodes.iter().for_each(|node| node.process().thaw().unwrap());
-    storm.feed.surge();
-    storm.wait_for_progress(SINKS);
+}
 
-    storm.feed.surge();
+pub fn return_to_snapshot(nodes: &[Server]) {
     nodes.iter().for_each(|node| node.process().kill().unwrap());
     for folder in nodes.iter().map(|node| node.folder()) {
         fs::remove_dir_all(folder.join("data")).unwrap();
@@ -94,7 +102,7 @@ pub fn fill_postgres(storm: &mut Storm) {
         &storm.pipeline,
         "CREATE FUNCTION {ns}.refuse() RETURNS trigger LANGUAGE plpgsql
          AS $$ BEGIN RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device'; END $$;
-         CREATE TRIGGER refuse BEFORE INSERT ON {ns}.users EXECUTE FUNCTION {ns}.refuse()",
+         CREATE TRIGGER refuse BEFORE INSERT ON {ns}.songplays EXECUTE FUNCTION {ns}.refuse()",
     );
     sit_out_refusals(storm, "No space left on device");
     execute_beside_writers(&storm.pipeline, "DROP FUNCTION {ns}.refuse CASCADE");

@@ -14,7 +14,6 @@ use super::super::delta::folder;
 use super::super::objects::Objects;
 use super::super::session::Session;
 use super::super::tables::ALL;
-use crate::cli::output;
 use crate::store::batch::Batch;
 use crate::store::position::{Advance, Extents, Position, Source, next_offset};
 
@@ -104,7 +103,7 @@ impl Rig {
         let mut found = Vec::new();
         for rows in table.read(&table.files, columns) {
             let rows = rows.unwrap();
-            let cell = |row, name| output::json(rows.get(row, table.layout.index(name)));
+            let cell = |row, name| rows.get(row, table.layout.index(name)).to_json();
             found.extend(rows.rows().map(|row| columns.iter().map(|name| cell(row, name)).collect::<Json>()));
         }
         sorted(found)
