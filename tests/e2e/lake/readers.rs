@@ -1,17 +1,19 @@
 //! What readers get: while the lake is written and kept up, in Spark, and from the manual's example.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use serde_json::{Value, json};
-use sparkify_tests::records::{play, playing, song, with};
-use sparkify_tests::{Lake, Model, Pipeline, Row, Store, checkout, difference, public_data, python, wait_until};
+use sparkify_tests::records::{jumble, play, playing, song, with};
+use sparkify_tests::{Lake, Model, Pipeline, Row, Store, Table, checkout, difference, public_data, python, wait_until};
 use xtask::command::capture;
-use xtask::peers::SPARK_READER;
+use xtask::peers::{Built, SPARK_READER};
 
-use super::{BRIEF_SESSION, catch_up, consumer, json_of, on_disk, on_s3, send, table_names};
+use super::{BRIEF_SESSION, catch_up, consumer, filled, json_of, on_disk, on_s3, send, table_names};
 
+const FIRST_COMMIT: &str = "delta/songplays/_delta_log/00000000000000000000.json";
 const USERS: i64 = 6;
 const VACUUM_AFTER: Duration = Duration::from_secs(2);
 
@@ -108,7 +110,6 @@ fn a_join_is_right_throughout(pipeline: &Pipeline) {
     send_round(pipeline, &mut model, 0);
     catch_up(pipeline);
     let first_file = lake.table("songplays").files.remove(0);
-    let first_commit = "delta/songplays/_delta_log/00000000000000000000.json".to_owned();
     let start = || {
         let flags = ["--lake-flush-every", "1ms", "--lake-vacuum-after", &format!("{}s", VACUUM_AFTER.as_secs())];
         consumer(pipeline, &BRIEF_SESSION).args(flags).spawn()
@@ -122,10 +123,10 @@ fn a_join_is_right_throughout(pipeline: &Pipeline) {
         wait_until("three kills, and a vacuum of the first file and commit", || {
             for _ in 0..5 {
                 round += 1;
-                let archived = lake.files("delta/archive/_delta_log");
+                let archived = lake.table("archive").version;
                 send_round(pipeline, &mut model, round);
                 // The archive is the first table of a flush, so what follows finds the others behind it.
-                wait_until("a flush to begin", || lake.files("delta/archive/_delta_log").last() > archived.last());
+                wait_until("a flush to begin", || lake.table("archive").version > archived);
             }
             if round <= 15 {
                 running.signal(rustix::process::Signal::Kill);
@@ -135,7 +136,7 @@ fn a_join_is_right_throughout(pipeline: &Pipeline) {
                 assert_the_versions_of_status_belong_together(pipeline);
             }
             let files = lake.files("delta/songplays");
-            reader.is_finished() || round > 15 && !files.contains(&first_file) && !files.contains(&first_commit)
+            reader.is_finished() || round > 15 && !files.contains(&first_file) && !files.contains(&FIRST_COMMIT.into())
         });
         pipeline.wait_for_store(Store::Lake, &model);
         running.stop();
@@ -155,21 +156,38 @@ fn on_s3_a_join_is_right_during_writes_corrections_late_songs_kills_and_upkeep()
     a_join_is_right_throughout(&on_s3());
 }
 
-/// Asserts that Spark finds the model's rows in every table of a lake on disk.
-pub fn assert_spark_reads(lake: &Lake, model: &Model) {
-    let mut spark = SPARK_READER.build(&checkout("")).unwrap().command("SparkReader");
-    let tables = Store::Lake.tables();
-    spark
-        .args(tables.iter().map(|it| format!("SELECT {} FROM delta.`{}/delta/{}`", it.columns(), lake.url, it.name())));
-    let output = spark.current_dir(&lake.url).output().unwrap();
+/// The rows of each query. Spark may leave a folder where it runs.
+fn in_spark(pipeline: &Pipeline, queries: impl IntoIterator<Item = String>) -> Vec<Vec<Row>> {
+    static SPARK: LazyLock<Built> = LazyLock::new(|| SPARK_READER.build(&checkout("")).unwrap());
+    let output = SPARK.command("SparkReader").args(queries).current_dir(pipeline.folder()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let answers = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Vec<Row>>();
-    let answers: Vec<_> = answers.map(Result::unwrap).collect();
+    serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn spark_and_polars_read_tables_that_have_a_checkpoint_and_later_corrections() {
+    let pipeline = on_disk();
+    let (mut model, lake) = (filled(&pipeline), pipeline.lake());
+    wait_until("the first commit to be cleaned up", || {
+        consumer(&pipeline, &["--until-caught-up", "--lake-vacuum-after", "1s"]).succeed();
+        !lake.files("delta/songplays").contains(&FIRST_COMMIT.into())
+    });
+    send(&pipeline, &mut model, &jumble(8, 200, 10), &[song(9), with(song(1), json!({"title": "Another"}))]);
+    catch_up(&pipeline);
+
+    let tables = Store::Lake.tables();
+    let select = |table: &Table| format!("SELECT {} FROM delta.`{}/delta/{}`", table.columns(), lake.url, table.name());
+    let answers = in_spark(&pipeline, tables.iter().map(select));
     assert_eq!(answers.len(), tables.len());
     for (&table, rows) in tables.iter().zip(answers) {
         let rows: Vec<_> = rows.into_iter().map(|row| table.in_the_models_form(row)).collect();
         difference(table, &model.rows(table), &rows).unwrap();
     }
+
+    let mut polars = python();
+    polars.arg(checkout("tests/readers/count_with_polars.py"));
+    let counts = capture(polars.args(table_names().map(|table| format!("{}/delta/{table}", lake.url)))).unwrap();
+    assert_eq!(counts, tables.iter().map(|&table| format!("{}\n", model.rows(table).len())).collect::<String>());
 }
 
 #[test]
@@ -183,8 +201,8 @@ fn the_manuals_analysis_gives_the_known_answer_on_the_public_logs() {
     assert_eq!(pipeline.lake().query("SELECT count(*) FROM {staging_events}"), [json!([8056])]);
 
     let manual = fs::read_to_string(checkout("docs/lake.md")).unwrap();
-    let example = manual.split("```python").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    let example = example.replace("lake/sparkify", pipeline.lake().url.as_str());
-    let printed = capture(python().args(["-c", &example])).unwrap();
-    let _: Value = todo!("{printed}");
+    let sql = manual.split("```sql").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    let answers = in_spark(&pipeline, [sql.replace("/data/lake/sparkify", &pipeline.lake().url)]);
+    let counts: Value = answers[0].iter().map(|row| row[1].clone()).collect();
+    assert_eq!(counts, json!([38, 27, 24, 23, 20]));
 }
