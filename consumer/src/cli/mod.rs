@@ -15,8 +15,9 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use sparkify_runtime::{Cluster, KafkaOptions, LogOptions, Usage};
 
-use crate::cli::commands::{accept_gap, consume, dead_letters, destroy, query, rebuild, schema, status};
+use crate::cli::commands::{accept_gap, consume, dead_letters, destroy, lake, query, rebuild, schema, status};
 use crate::cli::consent::Consent;
+use crate::ingest::Upstream;
 use crate::store::StoreOptions;
 
 const EXAMPLES: &str = "\
@@ -24,7 +25,7 @@ Examples:
   consumer                                 run until stopped
   consumer --until-caught-up               store what the topics hold, then exit
   consumer --sink postgres                 fill one store
-  consumer --lake s3://bucket/prefix       also keep a Parquet lake
+  consumer --lake s3://bucket/prefix       also keep Delta tables, and an archive of the records
   consumer query session 338 4
   consumer query user-session 10 182 --format csv
   consumer query listeners \"All Hands Against His Own\" --format json
@@ -36,7 +37,7 @@ Examples:
 
 Exit status: 0 done, 1 failed or different, 2 wrong usage, 3 some input was rejected, 4 not all could be proved.";
 
-/// Stores the plays on Kafka in Postgres, Cassandra and a Parquet lake. With no command, it runs until stopped.
+/// Stores the plays on Kafka in Postgres, Cassandra and a Delta lake. With no command, it runs until stopped.
 #[derive(Parser)]
 #[command(name = "consumer", version, after_help = EXAMPLES)]
 struct Cli {
@@ -67,10 +68,13 @@ enum Command {
     DeadLetters(dead_letters::Action),
     /// Let the store named by --sink go on past records that Kafka lost before they were stored
     AcceptGap(Consent),
-    /// Empty the store named by --sink and fill it again from the topics
+    /// Empty the store named by --sink and fill it again from the history
     Rebuild(Consent),
     /// Remove the namespace's tables, groups and topics; with --sink, only that store's tables and group
     Drop(destroy::Options),
+    /// Look into the lake's tables
+    #[command(subcommand)]
+    Lake(lake::Action),
     /// Print the statements that create or upgrade the tables, for an administrator
     Schema(schema::Options),
     /// Print a completion script for a shell
@@ -86,26 +90,31 @@ pub fn main() -> ExitCode {
 async fn run(cli: &Cli) -> Result<ExitCode> {
     let namespace = &cli.kafka.namespace;
     let cluster = || anyhow::Ok(Arc::new(Cluster::new(&cli.kafka.load()?)?));
+    let upstream = || {
+        let lake = cli.stores.lake.is_set().then(|| cli.stores.lake.load(namespace)).transpose()?;
+        anyhow::Ok(Upstream { cluster: cluster()?, lake })
+    };
     let stores = || cli.stores.load(namespace);
     let named_stores = || match cli.stores.sink[..] {
         [] => Err(Usage("name the store, as in `--sink postgres`".into()).into()),
         _ => stores(),
     };
     match &cli.command {
-        None => return consume::run(&cli.consume, &cluster()?, &stores()?).await,
+        None => return consume::run(&cli.consume, &upstream()?, &stores()?).await,
         Some(Command::Query(options)) => query::run(options, &cli.stores, namespace).await?,
         Some(Command::Report(options)) => commands::report::run(options, &cli.stores, &*cluster()?).await?,
-        Some(Command::Status(options)) => return status::run(options, &*cluster()?, &stores()?).await,
+        Some(Command::Status(options)) => return status::run(options, &upstream()?, &stores()?).await,
         Some(Command::Verify(options)) => {
-            return commands::verify::run(options, &*cluster()?, &stores()?, cli.stores.sink.is_empty()).await;
+            return commands::verify::run(options, &upstream()?, &stores()?, cli.stores.sink.is_empty()).await;
         }
         Some(Command::DeadLetters(action)) => return dead_letters::run(action, &*cluster()?).await,
-        Some(Command::AcceptGap(consent)) => accept_gap::run(consent, &*cluster()?, &named_stores()?).await?,
-        Some(Command::Rebuild(consent)) => rebuild::run(consent, &cli.consume, &cluster()?, &named_stores()?).await?,
+        Some(Command::AcceptGap(consent)) => accept_gap::run(consent, &upstream()?, &named_stores()?).await?,
+        Some(Command::Rebuild(consent)) => rebuild::run(consent, &cli.consume, &upstream()?, &named_stores()?).await?,
         Some(Command::Drop(options)) => {
             destroy::run(options, &*cluster()?, &stores()?, cli.stores.sink.is_empty()).await?;
         }
-        Some(Command::Schema(options)) => schema::run(options, &cli.stores, namespace)?,
+        Some(Command::Schema(options)) => schema::run(options, &cli.stores, namespace).await?,
+        Some(Command::Lake(action)) => lake::run(action, &cli.stores, namespace).await?,
         Some(Command::Completions { shell }) => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

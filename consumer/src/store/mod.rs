@@ -106,7 +106,7 @@ impl Store {
         Ok(match self {
             Store::Postgres(settings) => Box::new(settings.connect().await?),
             Store::Cassandra(settings) => Box::new(settings.connect().await?),
-            Store::Lake(settings) => Box::new(settings.connect().await?),
+            Store::Lake(settings) => Box::new(lake::Lake::connect(settings).await?),
         })
     }
 

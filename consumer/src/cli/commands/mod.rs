@@ -4,6 +4,7 @@ pub mod accept_gap;
 pub mod consume;
 pub mod dead_letters;
 pub mod destroy;
+pub mod lake;
 pub mod query;
 pub mod rebuild;
 pub mod report;

@@ -1,4 +1,4 @@
-//! `consumer schema`. It needs no server.
+//! `consumer schema`. Only the load of Redshift needs a server: the lake's.
 
 use anyhow::{Result, bail};
 use sparkify_runtime::{Namespace, Usage};
@@ -29,7 +29,7 @@ enum Target {
     Redshift,
 }
 
-pub fn run(options: &Options, stores: &StoreOptions, namespace: &Namespace) -> Result<()> {
+pub async fn run(options: &Options, stores: &StoreOptions, namespace: &Namespace) -> Result<()> {
     for target in options.target.map_or(vec![Target::Postgres, Target::Cassandra], |target| vec![target]) {
         print(&match target {
             Target::Postgres if options.upgrade => format!("-- Postgres\n{}", postgres::upgrade_script(namespace)),
@@ -37,7 +37,7 @@ pub fn run(options: &Options, stores: &StoreOptions, namespace: &Namespace) -> R
             Target::Redshift if options.upgrade => bail!(Usage("--upgrade is for postgres and cassandra".into())),
             Target::Postgres => format!("-- Postgres\n{}", postgres::script(namespace)),
             Target::Cassandra => format!("-- Cassandra\n{}", cassandra::script(&stores.cassandra.load(namespace)?)),
-            Target::Redshift => lake::redshift_script(&stores.lake, namespace, options.iam_role.as_deref())?,
+            Target::Redshift => lake::redshift_script(&stores.lake, namespace, options.iam_role.as_deref()).await?,
         })?;
     }
     Ok(())
