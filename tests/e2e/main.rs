@@ -2,6 +2,7 @@
 
 mod analytics;
 mod answers;
+mod archive;
 mod brokers;
 mod clocks;
 mod clusters;

@@ -63,6 +63,8 @@ fn an_upgrade_needs_no_records_and_keeps_the_rows_and_all_that_users_added() {
                 FROM {ns}.users";
     assert_eq!(postgres.query(kept), [json!([true, true, true, true])]);
     assert!(!pipeline.cassandra().query("SELECT note FROM {ns}.song_listeners").is_empty());
+    // The archive was made from the lake's staging tables, so all is proved.
+    pipeline.consumer(&["verify"]).succeed();
 }
 
 #[test]

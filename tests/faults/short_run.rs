@@ -37,6 +37,7 @@ fn postgres_fails() {
         ReadOnlyPostgres,
         FullPostgres,
         RestoreServer(it),
+        RestorePastRetention,
     ];
     survive(&[it], 4, &faults);
 }
@@ -51,6 +52,6 @@ fn s3_fails() {
 fn stores_are_dropped_and_topics_change() {
     let mut faults = vec![AbortTransactions, UnwritableLake];
     faults.extend(SINKS.iter().map(|sink| DropStore(sink.name)));
-    faults.extend(Fault::LAST);
+    faults.extend([TrimTopics, RemakeTopics, AddPartitions, RetentionGap]);
     survive(&[], 5, &faults);
 }

@@ -30,13 +30,21 @@ pub enum Fault {
     AddPartitions,
     RemakeTopics,
     TrimTopics,
+    RestorePastRetention,
     RetentionGap,
     LoseTail,
 }
 
 impl Fault {
-    /// After these the topics no longer tell the stores' whole history in order, so no store may have to be refilled.
-    pub const LAST: [Self; 4] = [Self::AddPartitions, Self::TrimTopics, Self::RemakeTopics, Self::RetentionGap];
+    /// After these the lake is the only history, or has a gap, or its order is lost. So it may not be refilled.
+    pub const LAST: [Self; 6] = [
+        Self::TrimTopics,
+        Self::RemakeTopics,
+        Self::AddPartitions,
+        Self::RetentionGap,
+        Self::RestorePastRetention,
+        Self::LoseTail,
+    ];
 
     /// All the others that a lab of private servers allows.
     pub fn repeatable(lab: &Lab) -> Vec<Self> {
@@ -70,6 +78,7 @@ impl Fault {
             Self::AddPartitions => topics::add_partitions(storm),
             Self::RemakeTopics => topics::remake(storm),
             Self::TrimTopics => topics::trim(storm),
+            Self::RestorePastRetention => topics::restore_past_retention(storm),
             Self::LoseTail => topics::lose_tail(storm),
             Self::RetentionGap => topics::open_and_accept_gap(storm),
         }

@@ -8,9 +8,9 @@ use rdkafka::producer::{FutureProducer, Producer};
 use rustix::process::Signal;
 use serde_json::Value;
 use sparkify_tests::records::{keyed, play};
-use sparkify_tests::{Model, block_on, wait_until};
+use sparkify_tests::{Model, Record, block_on, wait_until};
 
-use super::servers::{return_to_snapshot, take_snapshot};
+use super::servers::{drop_store, return_to_snapshot, take_snapshot};
 use crate::feed::{USERS, enqueue};
 use crate::lab::Service;
 use crate::stores::SINKS;
@@ -71,8 +71,8 @@ pub fn remake(storm: &mut Storm) {
     for topic in &topics {
         wait_until("an empty topic", || kafka.ends(topic).iter().all(|&end| end == 0));
     }
-    storm.has_lost_records = true;
     resume_feed(storm);
+    drop_databases(storm);
 }
 
 /// Records are removed before any store has them. Nothing may move until the operator accepts that.
@@ -95,11 +95,31 @@ pub fn open_and_accept_gap(storm: &mut Storm) {
 /// Retention removes records that every store has. That is no gap, and the stores go on.
 pub fn trim(storm: &mut Storm) {
     storm.settle();
+    expire(storm);
+    resume_feed(storm);
+    drop_databases(storm);
+}
+
+/// Postgres goes back to a snapshot, and Kafka no longer has the records since.
+pub fn restore_past_retention(storm: &mut Storm) {
+    take_snapshot(&storm.lab.nodes[&Service::Postgres]);
+    storm.settle();
+    expire(storm);
+    resume_feed(storm);
+    return_to_snapshot(&storm.lab.nodes[&Service::Postgres]);
+}
+
+fn expire(storm: &Storm) {
     for topic in ["events", "songs"] {
         storm.pipeline.kafka().expire(&storm.pipeline.name(topic));
     }
-    storm.has_lost_records = true;
-    resume_feed(storm);
+}
+
+/// They have to fill again from the archive, and go on into Kafka's records.
+fn drop_databases(storm: &mut Storm) {
+    storm.wait_for_progress(SINKS);
+    drop_store(storm, "postgres");
+    drop_store(storm, "cassandra");
 }
 
 /// The brokers go back to a snapshot, and new records take the lost ones' offsets before any member looks.
@@ -109,9 +129,15 @@ pub fn lose_tail(storm: &mut Storm) {
     let (lost, later) = (plays(1, 20), [plays(2, 20), plays(3, 20)].concat());
     storm.settle();
     take_snapshot(&storm.lab.nodes[&Service::Kafka]);
+    let (kafka, topic) = (storm.pipeline.kafka(), storm.pipeline.name("events"));
+    let (mut read_again, ends_before) = (kafka.read(&topic), kafka.ends(&topic));
     storm.pipeline.send_events(&lost);
     storm.feed.source().model.add_events(&lost);
     storm.settle();
+    let ends = kafka.ends(&topic);
+    let loses_its_tail = |partition: i32| ends[partition as usize] > ends_before[partition as usize];
+    read_again.retain(|record| loses_its_tail(record.partition.unwrap()));
+    read_again.retain(|record| !storm.feed.source().bad.contains(record.value.as_ref().unwrap()));
 
     storm.members.iter_mut().for_each(|member| member.signal(Signal::Stop));
     return_to_snapshot(&storm.lab.nodes[&Service::Kafka]);
@@ -122,13 +148,14 @@ pub fn lose_tail(storm: &mut Storm) {
     assert_eq!(found.matches("stopped at a gap").count(), SINKS.len(), "{found}");
     let before = storm.feed.source().model.clone();
     accept_gaps(storm, &before);
-    storm.feed.source().model.add_events(&later);
+    storm.feed.source().model.add_events(&read_again.iter().map(Record::json).chain(later).collect::<Vec<_>>());
     resume_feed(storm);
 }
 
 /// Every member must have stopped every store, with the rows that it had `before`.
 fn accept_gaps(storm: &mut Storm, before: &Model) {
-    for sink in SINKS {
+    // The lake first, so that the others find in its archive at once what Kafka has lost.
+    for sink in SINKS.iter().rev() {
         for member in &mut storm.members {
             member.wait_for_log(&format!("accept-gap --sink {}", sink.name));
             assert_eq!(member.metric("sparkify_retention_gap", &[("sink", sink.name)]), Some(1.0));
