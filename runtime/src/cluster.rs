@@ -89,6 +89,11 @@ impl Cluster {
         Ok(Some(TopicState { name: name.into(), id, offsets }))
     }
 
+    /// Cheaper than [`Cluster::topic`], by three requests.
+    pub fn end_of_first_partition(&self, topic: &str) -> Result<i64> {
+        Ok(self.offsets(topic, 1, Offset::End)?[0])
+    }
+
     /// Whether the topic may lose records from its middle, where its offsets do not show it.
     pub fn is_compacted(&self, name: &str) -> Result<bool> {
         let policy = self.setting(ResourceSpecifier::Topic(name), "cleanup.policy")?;
@@ -104,8 +109,7 @@ impl Cluster {
         let mut offsets: Vec<_> = held.iter().map(|held| held.start).collect();
         if let Some(retention_ms) = limit("retention.ms")? {
             let now_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64;
-            let younger = self.offsets(name, held.len(), Offset::Offset((now_ms - retention_ms / 2).max(0)))?;
-            offsets = younger.iter().zip(held).map(|(&first, held)| first.min(held.end)).collect();
+            offsets = self.first_sent_since(name, held, now_ms - retention_ms / 2)?;
         }
         // A partition's size is not to be had, but one that has been cut is about as large as it may be.
         if limit("retention.bytes")?.is_some() {
@@ -114,6 +118,12 @@ impl Cluster {
             }
         }
         Ok(offsets)
+    }
+
+    /// By partition, the offset of the first record that is no older than this time, or else the end.
+    pub fn first_sent_since(&self, name: &str, held: &[Range<i64>], time_ms: i64) -> Result<Vec<i64>> {
+        let found = self.offsets(name, held.len(), Offset::Offset(time_ms.max(0)))?;
+        Ok(found.iter().zip(held).map(|(&first, held)| first.clamp(held.start, held.end)).collect())
     }
 
     /// The replicas of the topic's weakest partition, or `None` if there is no such topic.

@@ -30,7 +30,16 @@ impl Namespace {
         format!("{self}.replays")
     }
 
-    pub fn all_topics(&self) -> [String; 4] {
+    pub fn removals(&self) -> String {
+        format!("{self}.removals")
+    }
+
+    pub fn all_topics(&self) -> Vec<String> {
+        self.producers_topics().into_iter().chain([self.removals()]).collect()
+    }
+
+    /// Those that a producer writes to.
+    pub(crate) fn producers_topics(&self) -> [String; 4] {
         [self.topic(Kind::Event), self.topic(Kind::Song), self.dead_letters(), self.replays()]
     }
 

@@ -14,6 +14,7 @@ use crate::requests::{self, Failure, NewTopic};
 /// With this many replicas, one broker can fail while every write still reaches two.
 const SAFE_REPLICAS: i32 = 3;
 const CREATION_TIMEOUT: Duration = Duration::from_secs(30);
+const SEGMENT_AGE: Duration = Duration::from_secs(86_400);
 const LEADERS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A topic setting's key and value.
@@ -30,23 +31,31 @@ const MARK: Setting = ("delete.retention.ms", "86400001");
 const SPARE_MARK: Setting = ("retention.bytes", "9000000000000000001");
 
 impl Cluster {
-    /// Creates whichever of the namespace's topics are missing. Those that exist are left as they are.
+    /// Creates whichever of a producer's topics are missing. Those that exist are left as they are.
     pub fn ensure_topics(&self) -> Result<()> {
-        let names = self.settings().namespace.all_topics();
+        self.ensure(&self.settings().namespace.producers_topics(), self.settings().partitions)
+    }
+
+    /// It has one partition, so that the removals have an order.
+    pub fn ensure_removals_topic(&self) -> Result<()> {
+        self.ensure(&[self.settings().namespace.removals()], 1)
+    }
+
+    fn ensure(&self, names: &[String], partitions: i32) -> Result<()> {
         let mut missing = Vec::new();
-        for name in &names {
+        for name in names {
             if self.replicas(name)?.is_none() {
                 missing.push(name.as_str());
             }
         }
-        let mut plan = Plan::new(self);
+        let mut plan = Plan::new(self, partitions);
         for name in &missing {
             plan.create(name).with_context(|| format!("topic {name}")).with_context(|| self.settings().describe())?;
         }
         for name in &missing {
             self.wait_for_leaders(name)?;
         }
-        self.warn_of_few_replicas(&names)
+        self.warn_of_few_replicas(names)
     }
 
     /// Whether [`Cluster::ensure_topics`] created the topic, rather than its operator.
@@ -57,6 +66,21 @@ impl Cluster {
             }
         }
         Ok(false)
+    }
+
+    /// How long the topic keeps a record, unless that is for ever.
+    pub fn retention(&self, name: &str) -> Result<Option<Duration>> {
+        let millis = self.setting(ResourceSpecifier::Topic(name), "retention.ms")?;
+        Ok(millis.and_then(|millis| millis.parse().ok()).map(Duration::from_millis))
+    }
+
+    /// Kafka deletes whole segments, so one is closed each day at the latest, and no record stays much longer.
+    pub fn set_retention(&self, name: &str, keep: Option<Duration>) -> Result<()> {
+        let retention = keep.map_or("-1".into(), |keep| keep.as_millis().to_string());
+        let segment = SEGMENT_AGE.as_millis().to_string();
+        let settings = [("retention.ms", retention.as_str()), ("segment.ms", &segment)];
+        requests::alter_topic(self.client(), name, &settings, CREATION_TIMEOUT)
+            .map_err(|failure| self.cause_of(failure).context(format!("cannot set the retention of {name}")))
     }
 
     /// The controller answers before the brokers lead the new partitions.
@@ -92,6 +116,7 @@ impl Cluster {
 /// What a new topic is asked to have. It gives way to the cluster's refusals where that is safe.
 struct Plan<'a> {
     cluster: &'a Cluster,
+    partitions: i32,
     replicas: i32,
     mark: Option<Setting>,
     sets_min_in_sync: bool,
@@ -100,9 +125,9 @@ struct Plan<'a> {
 impl Plan<'_> {
     /// The metadata lists only the brokers that are up, while the controller also places replicas on those that are
     /// down. So the plan begins with all that it wants, and lets the controller say whether that is too many.
-    fn new(cluster: &Cluster) -> Plan<'_> {
+    fn new(cluster: &Cluster, partitions: i32) -> Plan<'_> {
         let replicas = cluster.settings().replication_factor.unwrap_or(SAFE_REPLICAS);
-        Plan { cluster, replicas, mark: Some(MARK), sets_min_in_sync: true }
+        Plan { cluster, partitions, replicas, mark: Some(MARK), sets_min_in_sync: true }
     }
 
     fn settings(&self) -> Vec<Setting> {
@@ -121,8 +146,7 @@ impl Plan<'_> {
     fn create(&mut self, name: &str) -> Result<()> {
         loop {
             let Err(failure) = self.send(&self.topic(name, &self.settings())) else {
-                let partitions = self.cluster.settings().partitions;
-                tracing::info!(partitions, replicas = self.replicas, "created topic {name}");
+                tracing::info!(partitions = self.partitions, replicas = self.replicas, "created topic {name}");
                 return Ok(());
             };
             match failure.code {
@@ -213,8 +237,7 @@ impl Plan<'_> {
     }
 
     fn topic<'t>(&self, name: &'t str, settings: &'t [Setting]) -> NewTopic<'t> {
-        let partitions = self.cluster.settings().partitions;
-        NewTopic { name, partitions, replicas: self.replicas, settings, is_trial: false }
+        NewTopic { name, partitions: self.partitions, replicas: self.replicas, settings, is_trial: false }
     }
 
     fn send(&self, topic: &NewTopic) -> Result<(), Failure> {

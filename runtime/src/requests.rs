@@ -105,11 +105,7 @@ pub(crate) fn create_topic(
     topic: &NewTopic,
     timeout: Duration,
 ) -> Result<(), Failure> {
-    let name = c_string(topic.name)?;
-    let mut settings = Vec::new();
-    for (key, value) in topic.settings {
-        settings.push((c_string(key)?, c_string(value)?));
-    }
+    let (name, settings) = (c_string(topic.name)?, c_pairs(topic.settings)?);
     let mut request = Request::new(client, timeout);
     // SAFETY: as in `topic_id`. No message is written to a buffer of size 0.
     unsafe {
@@ -129,6 +125,35 @@ pub(crate) fn create_topic(
         match c::rd_kafka_topic_result_error(outcome).into() {
             Code::NoError => Ok(()),
             code => Err(Failure { code, explanation: text(c::rd_kafka_topic_result_error_string(outcome)) }),
+        }
+    }
+}
+
+/// Sets these and keeps the topic's other settings, which rdkafka's own call would reset.
+pub(crate) fn alter_topic(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    settings: &[(&str, &str)],
+    timeout: Duration,
+) -> Result<(), Failure> {
+    const SET: c::rd_kafka_AlterConfigOpType_t = c::rd_kafka_AlterConfigOpType_t::RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET;
+    let (name, settings) = (c_string(topic)?, c_pairs(settings)?);
+    let mut request = Request::new(client, timeout);
+    // SAFETY: as in `topic_id`. Adding a setting fails only if its name or value is null.
+    unsafe {
+        let mut resource =
+            c::rd_kafka_ConfigResource_new(c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, name.as_ptr());
+        for (key, value) in &settings {
+            c::rd_kafka_ConfigResource_add_incremental_config(resource, key.as_ptr(), SET, value.as_ptr());
+        }
+        c::rd_kafka_IncrementalAlterConfigs(client.native_ptr(), &mut resource, 1, request.options, request.queue);
+        c::rd_kafka_ConfigResource_destroy(resource);
+
+        let result = c::rd_kafka_event_IncrementalAlterConfigs_result(request.wait()?);
+        let outcome = sole_item(|count| c::rd_kafka_IncrementalAlterConfigs_result_resources(result, count))?;
+        match c::rd_kafka_ConfigResource_error(outcome).into() {
+            Code::NoError => Ok(()),
+            code => Err(Failure { code, explanation: text(c::rd_kafka_ConfigResource_error_string(outcome)) }),
         }
     }
 }
@@ -210,4 +235,8 @@ unsafe fn text(string: *const c_char) -> String {
 
 fn c_string(text: &str) -> Result<CString, Failure> {
     CString::new(text).map_err(|_| Code::InvalidArgument.into())
+}
+
+fn c_pairs(pairs: &[(&str, &str)]) -> Result<Vec<(CString, CString)>, Failure> {
+    pairs.iter().map(|(key, value)| Ok((c_string(key)?, c_string(value)?))).collect()
 }

@@ -1,12 +1,11 @@
 //! Removals: standing instructions that take events out of the history, and the rule of which events they cover.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use jiff::tz::Offset;
-use jiff::{Span, Timestamp};
+use jiff::Span;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Message, Period};
+use crate::{Event, Field, Message, Period, Record, Retention};
 
 /// It is stored as JSON, and never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +45,7 @@ impl Removal {
 #[derive(Clone, Debug, Default)]
 pub struct Removals {
     list: Vec<Removal>,
+    ids: HashSet<String>,
     /// For each user who has been forgotten, the index of the lift that ended it, if one has.
     forgotten: HashMap<i64, Option<usize>>,
     /// The index and period of each retraction.
@@ -55,8 +55,9 @@ pub struct Removals {
 impl Removals {
     /// Copies of one removal count once, and the order in which they come does not matter.
     pub fn new(mut list: Vec<Removal>) -> Removals {
+        let mut ids = HashSet::new();
+        list.retain(|removal| ids.insert(removal.id.clone()));
         list.sort_by(|a, b| (a.issued_ms, &a.id).cmp(&(b.issued_ms, &b.id)));
-        list.dedup_by(|a, b| a.id == b.id);
         let (mut forgotten, mut retractions) = (HashMap::new(), Vec::new());
         for (index, removal) in list.iter().enumerate() {
             match &removal.order {
@@ -72,7 +73,7 @@ impl Removals {
                 Order::Retain { .. } => {}
             }
         }
-        Removals { list, forgotten, retractions }
+        Removals { list, ids, forgotten, retractions }
     }
 
     /// From the first issued to the last.
@@ -80,35 +81,83 @@ impl Removals {
         &self.list
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        self.ids.contains(id)
+    }
+
     /// Whether a record of this user that is sent now would be removed.
     pub fn is_forgotten(&self, user: i64) -> bool {
-        self.forgotten.get(&user) == Some(&None)
+        self.forgets(user, |_| false)
+    }
+
+    /// Whether a record of this user is removed. `precedes` says whether the record came before a lift.
+    #[inline]
+    pub fn forgets(&self, user: i64, precedes: impl FnOnce(&Removal) -> bool) -> bool {
+        match self.forgotten.get(&user) {
+            None => false,
+            Some(None) => true,
+            Some(&Some(lift)) => precedes(&self.list[lift]),
+        }
+    }
+
+    /// Whether an event of this time is retracted. `precedes` says whether its record came before a retraction.
+    #[inline]
+    pub fn retracts(&self, ts: i64, precedes: impl Fn(&Removal) -> bool) -> bool {
+        self.retractions.iter().any(|&(index, period)| period.contains(ts) && precedes(&self.list[index]))
     }
 
     /// Whether the event is forgotten or retracted. Expiry depends on the store and the time: see [`Self::horizon`].
+    #[inline]
     pub fn covers(&self, event: &Event, message: &Message) -> bool {
-        let is_forgotten = match event.user_id.and_then(|user| self.forgotten.get(&user)) {
-            None => false,
-            Some(None) => true,
-            Some(&Some(lift)) => self.list[lift].follows(message),
-        };
-        let is_retracted =
-            |&(index, period): &(usize, Period)| period.contains(event.ts) && self.list[index].follows(message);
-        is_forgotten || self.retractions.iter().any(is_retracted)
+        self.covers_if(event, |removal| removal.follows(message))
+    }
+
+    /// Whether the event is of a removal's users or period, whenever it was sent.
+    #[inline]
+    pub fn concerns(&self, event: &Event) -> bool {
+        self.covers_if(event, |_| true)
+    }
+
+    #[inline]
+    fn covers_if(&self, event: &Event, precedes: impl Fn(&Removal) -> bool) -> bool {
+        event.user_id.is_some_and(|user| self.forgets(user, &precedes)) || self.retracts(event.ts, precedes)
     }
 
     /// How long the store keeps events, unless that is for ever.
     pub fn retention(&self, store: &str) -> Option<Span> {
+        self.keep(store)?.parse().ok()
+    }
+
+    /// At `now_ms`, the store's events before this time have expired.
+    pub fn horizon(&self, store: &str, now_ms: i64) -> Option<i64> {
+        self.keep(store)?.parse::<Retention>().ok()?.horizon(now_ms)
+    }
+
+    /// When the store's events of this time expire.
+    pub fn expiry(&self, store: &str, ts: i64) -> Option<i64> {
+        self.keep(store)?.parse::<Retention>().ok()?.expiry(ts)
+    }
+
+    /// The store's retention, as it was given.
+    pub fn keep(&self, store: &str) -> Option<&str> {
         let latest = self.list.iter().rev().find_map(|removal| match &removal.order {
             Order::Retain { store: named, keep } if named == store => Some(keep),
             _ => None,
         });
-        latest?.as_ref()?.parse().ok()
+        latest?.as_deref()
     }
+}
 
-    /// At `now_ms`, the store's events before this time have expired. Months and years are those of the calendar.
-    pub fn horizon(&self, store: &str, now_ms: i64) -> Option<i64> {
-        let now = Offset::UTC.to_datetime(Timestamp::from_millisecond(now_ms).ok()?);
-        Some(Offset::UTC.to_timestamp(now.checked_sub(self.retention(store)?).ok()?).ok()?.as_millisecond())
+/// Whose event an invalid record was meant to be. In one that is not even JSON, the id is looked for after its name.
+pub fn user_named_in(record: &[u8]) -> Option<i64> {
+    if let Ok(Some(user)) = Record::parse(record).and_then(|record| record.integer(Field::UserId)) {
+        return Some(user);
     }
+    let text = String::from_utf8_lossy(record);
+    let mut words = text.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c));
+    // The last word of a record that was cut short may be only the start of an id.
+    words.next_back();
+    let mut words = words.filter(|word| !word.is_empty());
+    words.find(|word| Field::named(word) == Some(Field::UserId))?;
+    words.next()?.parse().ok()
 }

@@ -15,6 +15,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use sparkify_runtime::{Cluster, KafkaOptions, LogOptions, Usage};
 
+use crate::cli::commands::removals::{forget, list, retain, retract};
 use crate::cli::commands::{accept_gap, consume, dead_letters, destroy, lake, query, rebuild, schema, status};
 use crate::cli::consent::Consent;
 use crate::ingest::Upstream;
@@ -34,6 +35,7 @@ Examples:
   consumer status                          positions, lag, members and dead letters
   consumer verify                          prove that each store holds what the topics call for
   consumer dead-letters list
+  consumer forget --user 10                remove a user from every store, for good
 
 Exit status: 0 done, 1 failed or different, 2 wrong usage, 3 some input was rejected, 4 not all could be proved.";
 
@@ -66,6 +68,14 @@ enum Command {
     /// Look at the records that could not be stored
     #[command(subcommand)]
     DeadLetters(dead_letters::Action),
+    /// Remove all events of some users, past and future, from every store
+    Forget(forget::Options),
+    /// Take back the events of a period that were sent until now; ones sent later are stored
+    Retract(retract::Options),
+    /// Say how long each store, or Kafka, keeps events
+    Retain(retain::Options),
+    /// List what was forgotten, retracted and retained, with its progress in each store
+    Removals(list::Options),
     /// Let the store named by --sink go on past records that Kafka lost before they were stored
     AcceptGap(Consent),
     /// Empty the store named by --sink and fill it again from the history
@@ -92,7 +102,7 @@ async fn run(cli: &Cli) -> Result<ExitCode> {
     let cluster = || anyhow::Ok(Arc::new(Cluster::new(&cli.kafka.load()?)?));
     let upstream = || {
         let lake = cli.stores.lake.is_set().then(|| cli.stores.lake.load(namespace)).transpose()?;
-        anyhow::Ok(Upstream { cluster: cluster()?, lake })
+        anyhow::Ok(Upstream::new(cluster()?, lake))
     };
     let stores = || cli.stores.load(namespace);
     let named_stores = || match cli.stores.sink[..] {
@@ -108,6 +118,10 @@ async fn run(cli: &Cli) -> Result<ExitCode> {
             return commands::verify::run(options, &upstream()?, &stores()?, cli.stores.sink.is_empty()).await;
         }
         Some(Command::DeadLetters(action)) => return dead_letters::run(action, &*cluster()?).await,
+        Some(Command::Forget(options)) => forget::run(options, &upstream()?, &stores()?).await?,
+        Some(Command::Retract(options)) => retract::run(options, &upstream()?, &cli.stores).await?,
+        Some(Command::Retain(options)) => retain::run(options, &upstream()?, &stores()?).await?,
+        Some(Command::Removals(options)) => return list::run(options, &upstream()?, &stores()?).await,
         Some(Command::AcceptGap(consent)) => accept_gap::run(consent, &upstream()?, &named_stores()?).await?,
         Some(Command::Rebuild(consent)) => rebuild::run(consent, &cli.consume, &upstream()?, &named_stores()?).await?,
         Some(Command::Drop(options)) => {

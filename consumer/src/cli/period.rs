@@ -15,13 +15,17 @@ pub struct PeriodOptions {
 }
 
 impl PeriodOptions {
-    /// Refuses a period that holds no instant.
     pub fn load(self) -> Result<Period> {
-        if let (Some(from), Some(to)) = (self.from, self.to)
-            && to <= from
-        {
-            bail!(Usage("--to must be later than --from; for one day, give the next day as --to".into()));
-        }
-        Ok(Period { from: self.from, to: self.to })
+        period(self.from, self.to)
     }
+}
+
+/// Refuses a period that holds no instant.
+pub fn period(from: Option<i64>, to: Option<i64>) -> Result<Period> {
+    if let (Some(from), Some(to)) = (from, to)
+        && to <= from
+    {
+        bail!(Usage("--to must be later than --from; for one day, give the next day as --to".into()));
+    }
+    Ok(Period { from, to })
 }

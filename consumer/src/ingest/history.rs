@@ -10,9 +10,10 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use sparkify_schemas::Kind;
 
+use super::Known;
 use crate::kafka::Share;
 use crate::store::lake::{Archive, ArchivedPartition};
-use crate::store::position::{Advance, Cause, Extents, Position, Positions, Source, SourceGap, next_offset};
+use crate::store::position::{Advance, Cause, Expired, Extents, Position, Positions, Source, SourceGap, next_offset};
 
 /// The generation of the topics that Kafka has now.
 const LIVE: u32 = u32::MAX;
@@ -22,6 +23,8 @@ const LIVE: u32 = u32::MAX;
 pub struct History {
     pub in_kafka: Extents,
     parts: BTreeMap<Source, Part>,
+    /// They were read after the topics' ends, so they are all that bear on those records.
+    pub known: Known,
     pub(super) archive: Option<Archive>,
     /// Why the archive is left out, if it could not be reached.
     archive_failure: Option<String>,
@@ -36,6 +39,8 @@ pub struct Part {
     pub end: i64,
     /// The offsets that neither the archive nor Kafka has, in order.
     pub holes: Vec<Range<i64>>,
+    /// Events that Kafka has dropped and the lake's retention has taken, if the store would still keep any of them.
+    pub expired: Option<Expired>,
 }
 
 impl Part {
@@ -65,18 +70,28 @@ impl History {
             let holes =
                 archived.iter().flat_map(|partition| &partition.holes).cloned().chain([archived_end..kafka_from; 1]);
             let holes = holes.map(|hole| hole.start..hole.end.min(kafka_from)).filter(|hole| !hole.is_empty());
-            parts.insert(source.clone(), Part { generation: LIVE, kafka_from, end: held.end, holes: holes.collect() });
+            let expired = archived.and_then(|partition| partition.expired.clone()?.before(kafka_from));
+            let part = Part { generation: LIVE, kafka_from, end: held.end, holes: holes.collect(), expired };
+            parts.insert(source.clone(), part);
         }
-        for ArchivedPartition { source, generation, end, holes } in archived.iter().cloned() {
+        for ArchivedPartition { source, generation, end, holes, expired } in archived.iter().cloned() {
             if in_kafka.keys().any(|live| live.kind == source.kind) {
-                parts.entry(source).or_insert(Part { generation, kafka_from: end, end, holes });
+                parts.entry(source).or_insert(Part { generation, kafka_from: end, end, holes, expired });
             }
         }
-        History { in_kafka, parts, archive: None, archive_failure: None }
+        History { in_kafka, parts, known: Known::default(), archive: None, archive_failure: None }
     }
 
     pub(super) fn with_archive(self, archive: Archive) -> History {
         History { archive: Some(archive), ..self }
+    }
+
+    /// What is past the store's own `horizon` is no loss to it.
+    pub fn with_removals(mut self, known: Known, horizon: Option<i64>) -> History {
+        for part in self.parts.values_mut() {
+            part.expired.take_if(|expired| horizon.is_some_and(|horizon| expired.newest_ts < horizon));
+        }
+        History { known, ..self }
     }
 
     /// What Kafka has is enough for a store to go on, but not to call anything lost or finished.
@@ -160,7 +175,8 @@ impl History {
 
     /// How many records are gone, as far as the history and a store's positions show. A lost tail counts at its largest.
     pub fn lost_records(&self, kind: Kind, positions: &Positions) -> u64 {
-        let mut lost: i64 = self.of_kind(kind).map(|(_, part)| part.lacks(&(0..part.end))).sum();
+        let expired = |part: &Part| part.expired.as_ref().map_or(0, |expired| expired.records as i64);
+        let mut lost: i64 = self.of_kind(kind).map(|(_, part)| part.lacks(&(0..part.end)) + expired(part)).sum();
         for (source, position) in positions.iter().filter(|(source, _)| source.kind == kind) {
             lost += match self.parts.get(source) {
                 Some(part) if part.is_live() => 0,
@@ -179,8 +195,12 @@ impl History {
         let mut open = Vec::new();
         for (source, at) in positions {
             for gap in &at.accepted {
-                let is_filled = |part: &Part| gap.offsets.end <= part.end && part.lacks(&gap.offsets) == 0;
-                if gap.cause == Cause::LostTail || !self.parts.get(source).is_some_and(is_filled) {
+                let is_filled = |part: &Part| match gap.cause {
+                    Cause::Trimmed => gap.offsets.end <= part.end && part.lacks(&gap.offsets) == 0,
+                    Cause::Expired => part.expired.is_none(),
+                    Cause::LostTail => false,
+                };
+                if !self.parts.get(source).is_some_and(is_filled) {
                     open.push(SourceGap { source: source.clone(), gap: gap.clone() });
                 }
             }
@@ -223,7 +243,7 @@ mod tests {
             let (held, end) = (span(20), span(20).end);
             let hole = span(end);
             let archived =
-                [ArchivedPartition { source: source("a", 0), generation: 0, end, holes: vec![hole.clone()] }];
+                [ArchivedPartition { source: source("a", 0), generation: 0, end, holes: vec![hole.clone()], expired: None }];
             let history = History::new([(source("a", 0), held.clone())].into(), &archived, &[]);
             let part = &history.parts[&source("a", 0)];
             for offset in 0..held.end {
@@ -240,6 +260,7 @@ mod tests {
             generation,
             end: 5,
             holes: Vec::new(),
+            expired: None,
         });
         let history = History::new([0, 1].map(|partition| (source("a", partition), 0..9)).into(), &archived, &[]);
         let [first, second] = [0, 1].map(|partition| Share::Partitions([(Kind::Event, partition)].into()));

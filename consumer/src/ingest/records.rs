@@ -1,6 +1,6 @@
 //! Reads the history's records from given positions, in an order that suits the store.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ use sparkify_schemas::Message;
 
 use super::History;
 use super::history::Part;
-use crate::kafka::{Cursor, Feed};
+use crate::kafka::{Cursor, Feed, Silence};
 use crate::store::contract::Profile;
 use crate::store::lake::{Archive, ArchiveReader};
-use crate::store::position::{Positions, Source};
+use crate::store::position::{Position, Positions, Source};
 
 /// Records that make it worth reading a partition by itself: each turn can wait for one empty fetch.
 const SHORTEST_TURN: i64 = 50_000;
@@ -55,6 +55,33 @@ impl Records {
             parts,
             cursors,
         })
+    }
+
+    /// Visits the records at these offsets, as far as the history has them. Blocks.
+    pub fn visit(
+        settings: &KafkaSettings,
+        profile: &Profile,
+        history: &History,
+        wanted: &BTreeMap<Source, Range<i64>>,
+        mut visit: impl FnMut(&Source, &Part, Message) -> Result<()>,
+    ) -> Result<()> {
+        let start = |offsets: &Range<i64>| Position { next_offset: offsets.start, ..Position::default() };
+        let unread = wanted.iter().filter(|(_, offsets)| !offsets.is_empty());
+        let from = unread.map(|(source, offsets)| (source.clone(), start(offsets))).collect();
+        let (mut records, mut silence) = (Records::open(settings, profile, history, &from)?, Silence::default());
+        let (sources, parts, mut ends) = (records.sources.clone(), records.parts.clone(), Vec::new());
+        for (cursor, source) in records.cursors.iter_mut().zip(&sources) {
+            cursor.end = cursor.end.min(wanted[source].end);
+            ends.push(cursor.end);
+        }
+        while records.has_backlog() {
+            let visited = records.next(Duration::from_millis(20), |index, message| {
+                (message.offset < ends[index]).then(|| visit(&sources[index], &parts[index], message))
+            })?;
+            silence.note(visited.flatten().transpose()?.is_some(), settings)?;
+        }
+        records.close_in_background();
+        Ok(())
     }
 
     /// How far each source has been read.

@@ -73,14 +73,16 @@ impl Survey {
 
 /// The offsets that the store still needs, that nobody has, and that it has not been let past.
 fn holes_ahead(part: &Part, at: &Position) -> Vec<Gap> {
-    let mut accepted: Vec<_> = at.accepted.iter().filter(|gap| gap.cause == Cause::Trimmed).collect();
+    let mut accepted: Vec<_> = at.accepted.iter().collect();
     accepted.sort_by_key(|gap| gap.offsets.start);
+    let trimmed = part.holes.iter().map(|hole| (Cause::Trimmed, hole));
     let mut gaps = Vec::new();
-    for hole in &part.holes {
+    for (cause, hole) in trimmed.chain(part.expired.iter().map(|expired| (Cause::Expired, &expired.offsets))) {
         let past_gap = |offset, gap: &&Gap| if gap.offsets.contains(&offset) { gap.offsets.end } else { offset };
-        let first = accepted.iter().fold(hole.start.max(at.next_offset).max(at.rereads_until), past_gap);
+        let needed_from = hole.start.max(at.next_offset).max(at.rereads_until);
+        let first = accepted.iter().filter(|gap| gap.cause == cause).fold(needed_from, past_gap);
         if first < hole.end {
-            gaps.push(Gap { cause: Cause::Trimmed, offsets: first..hole.end });
+            gaps.push(Gap { cause, offsets: first..hole.end });
         }
     }
     gaps

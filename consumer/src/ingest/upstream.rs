@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sparkify_runtime::Cluster;
-use sparkify_schemas::Kind;
+use sparkify_schemas::{Kind, Removal};
 use tokio::time::timeout;
 
-use super::{History, Survey};
+use super::{History, Known, Register, Survey, now_ms};
 use crate::kafka;
+use crate::store::contract::{Profile, Progress, Writer};
 use crate::store::lake::{self, Archive};
 use crate::store::position::{Extents, Positions, SourceGap};
 
@@ -19,28 +20,56 @@ const ARCHIVE_WITHIN: Duration = Duration::from_secs(10);
 pub struct Upstream {
     pub cluster: Arc<Cluster>,
     pub lake: Option<lake::Settings>,
+    pub register: Arc<Register>,
 }
 
 impl Upstream {
-    pub async fn history(&self, kinds: Vec<Kind>) -> Result<History> {
+    pub fn new(cluster: Arc<Cluster>, lake: Option<lake::Settings>) -> Upstream {
+        Upstream { cluster, lake, register: Arc::default() }
+    }
+
+    pub async fn history(&self, profile: &Profile) -> Result<History> {
         // Kafka first: the archive only grows, so it then has all that retention had taken by the first look.
-        let in_kafka = self.in_kafka(kinds).await?;
-        Ok(self.combine(in_kafka, self.archive().await?).await)
+        let in_kafka = self.in_kafka(profile.kinds()).await?;
+        let history = self.combine(in_kafka, self.archive().await?).await;
+        self.add_removals(history, profile).await
     }
 
     /// The same, but without the archive if that does not answer soon. A lake that is down holds up no other store.
-    pub async fn history_at_hand(&self, kinds: Vec<Kind>) -> Result<History> {
-        let in_kafka = self.in_kafka(kinds).await?;
+    pub async fn history_at_hand(&self, profile: &Profile) -> Result<History> {
+        let in_kafka = self.in_kafka(profile.kinds()).await?;
         let archive = timeout(ARCHIVE_WITHIN, self.archive()).await.context("the lake's archive did not answer");
-        Ok(match archive.flatten() {
+        let history = match archive.flatten() {
             Ok(archive) => self.combine(in_kafka, archive).await,
             Err(error) => History::without_archive(in_kafka, &error),
-        })
+        };
+        self.add_removals(history, profile).await
     }
 
     /// Those at which a store with these positions would stop.
-    pub async fn gaps(&self, kinds: Vec<Kind>, positions: &Positions) -> Result<Vec<SourceGap>> {
-        Ok(Survey::take(&self.cluster, &self.history(kinds).await?, positions)?.gaps)
+    pub async fn gaps(&self, profile: &Profile, positions: &Positions) -> Result<Vec<SourceGap>> {
+        Ok(Survey::take(&self.cluster, &self.history(profile).await?, positions)?.gaps)
+    }
+
+    /// All the removals, with those `met` in a store, which are known from now on.
+    pub async fn removals(&self, met: Vec<Removal>) -> Result<Known> {
+        let register = self.register.clone();
+        kafka::ask(&self.cluster, move |cluster| register.refresh(cluster, met)).await
+    }
+
+    /// The store's progress, once any removal that only it has is known.
+    pub async fn meet(&self, store: &mut dyn Writer) -> Result<Progress> {
+        let progress = store.progress().await?;
+        if progress.knows_more_than(&self.register.removals()) {
+            self.removals(store.removals().await?).await?;
+        }
+        Ok(progress)
+    }
+
+    async fn add_removals(&self, history: History, profile: &Profile) -> Result<History> {
+        let known = self.removals(Vec::new()).await?;
+        let horizon = known.removals.horizon(profile.name, now_ms());
+        Ok(history.with_removals(known, horizon))
     }
 
     pub async fn in_kafka(&self, kinds: Vec<Kind>) -> Result<Extents> {

@@ -14,12 +14,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use sparkify_schemas::{Kind, Needs, Table, Value};
+use hashbrown::HashSet;
+use sparkify_schemas::{Kind, Needs, Removal, Removals, Table, Value};
 
 use super::batch::Batch;
 use super::position::{Advance, Extents, Positions};
 use super::quality::Quality;
-use super::removing::Carried;
+use super::removing::{Carried, Remover};
 
 /// What is known of a kind of store without connecting to it.
 pub struct Profile {
@@ -66,8 +67,30 @@ pub struct Progress {
     pub removals: Vec<Carried>,
 }
 
+impl Progress {
+    /// Those of the removals that the store has not recorded.
+    pub fn unrecorded(&self, removals: &Removals) -> Vec<Removal> {
+        self.other_than(removals, |_| true).cloned().collect()
+    }
+
+    /// Those of the removals that the store has not finished, whether or not it has recorded them.
+    pub fn unfinished<'r>(&self, removals: &'r Removals) -> Vec<&'r Removal> {
+        self.other_than(removals, |carried| carried.is_finished).collect()
+    }
+
+    fn other_than<'r>(&self, removals: &'r Removals, is: fn(&Carried) -> bool) -> impl Iterator<Item = &'r Removal> {
+        let ids: HashSet<_> = self.removals.iter().filter(|it| is(it)).map(|it| it.id.as_str()).collect();
+        removals.list().iter().filter(move |removal| !ids.contains(removal.id.as_str()))
+    }
+
+    /// Whether the store has recorded a removal that is not among these.
+    pub fn knows_more_than(&self, removals: &Removals) -> bool {
+        self.removals.iter().any(|carried| !removals.has(&carried.id))
+    }
+}
+
 #[async_trait(?Send)]
-pub trait Writer: Tracked {
+pub trait Writer: Tracked + Remover {
     /// Creates what is missing and upgrades an earlier format, safely beside other processes doing the same.
     ///
     /// If a table was lost, every position is [rewound](super::position::Position::rewound) first, so that the history
@@ -140,6 +163,8 @@ pub struct Mend<'a> {
     pub delete: Vec<Vec<Value<'a>>>,
     /// The store's positions when its rows were compared. If it has moved since, the mend fails with [`Moved`].
     pub positions: &'a Positions,
+    /// Those by which the rows were judged. If the store has recorded another since, the mend fails with [`Moved`].
+    pub removals: &'a Removals,
 }
 
 #[derive(Default)]

@@ -12,6 +12,7 @@ pub mod postgres;
 pub mod quality;
 pub mod removing;
 mod secure;
+mod unready;
 
 use std::fmt;
 use std::time::Duration;
@@ -50,7 +51,7 @@ pub struct StoreOptions {
 }
 
 impl StoreOptions {
-    fn allows(&self, name: StoreName) -> bool {
+    pub fn allows(&self, name: StoreName) -> bool {
         self.sink.is_empty() || self.sink.contains(&name)
     }
 

@@ -139,6 +139,34 @@ pub struct Advance {
     pub to: Position,
 }
 
+/// An account of the events of one partition that a store's retention took or kept out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expired {
+    /// They lie among these, with others that remain.
+    pub offsets: Range<i64>,
+    pub records: u64,
+    pub newest_ts: i64,
+}
+
+impl Expired {
+    pub fn of(offset: i64, ts: i64) -> Expired {
+        Expired { offsets: offset..offset + 1, records: 1, newest_ts: ts }
+    }
+
+    /// Those of them that may lie before the offset, counted at their most.
+    pub fn before(self, end: i64) -> Option<Expired> {
+        let offsets = self.offsets.start..self.offsets.end.min(end);
+        let records = self.records.min(offsets.end.abs_diff(offsets.start));
+        (!offsets.is_empty()).then_some(Expired { offsets, records, ..self })
+    }
+
+    pub fn add(&mut self, other: &Expired) {
+        self.offsets = self.offsets.start.min(other.offsets.start)..self.offsets.end.max(other.offsets.end);
+        self.records += other.records;
+        self.newest_ts = self.newest_ts.max(other.newest_ts);
+    }
+}
+
 /// Records of one partition that the history does not have.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
@@ -154,6 +182,8 @@ pub enum Cause {
     /// Kafka lost the last of the offsets after the store had them, and gives them to other records. How many is not
     /// known, so the gap spans all that Kafka held.
     LostTail,
+    /// The lake's retention took some of the offsets out of the archive, and the store keeps events longer.
+    Expired,
 }
 
 impl fmt::Display for Gap {
@@ -161,6 +191,7 @@ impl fmt::Display for Gap {
         let (first, last) = (self.offsets.start, self.offsets.end - 1);
         match self.cause {
             Cause::Trimmed => write!(formatter, "retention removed offsets {first} to {last} before they were stored"),
+            Cause::Expired => write!(formatter, "the lake's retention removed some of offsets {first} to {last}"),
             Cause::LostTail => write!(formatter, "Kafka lost records that were stored, the last at offset {last}"),
         }
     }
@@ -182,7 +213,7 @@ pub fn accept(gaps: &[SourceGap], positions: &Positions) -> Vec<Advance> {
         match gap.cause {
             Cause::LostTail => (to.next_offset, to.last, to.rereads_until) = (gap.offsets.start, None, 0),
             Cause::Trimmed if gap.offsets.contains(&to.next_offset) => to.next_offset = gap.offsets.end,
-            Cause::Trimmed => {}
+            Cause::Trimmed | Cause::Expired => {}
         }
         to.accepted.push(gap.clone());
     }

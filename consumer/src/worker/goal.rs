@@ -19,6 +19,8 @@ pub enum Stage {
     Joining,
     /// This many records are not stored yet.
     Storing(i64),
+    /// Removals are unfinished. They have taken this many plays so far.
+    Removing(u64),
     /// Late songs have yet to reach older plays.
     Settling,
     Reached,
@@ -65,6 +67,9 @@ impl Goal {
         let stage = match remaining(&stored.positions) {
             _ if !has_joined => Stage::Joining,
             records @ 1.. => Stage::Storing(records),
+            _ if !stored.unfinished(&history.known.removals).is_empty() => {
+                Stage::Removing(stored.removals.iter().map(|carried| carried.plays).sum())
+            }
             _ if stored.settled.as_ref().is_some_and(|settled| remaining(settled) > 0) => Stage::Settling,
             _ => Stage::Reached,
         };
@@ -81,6 +86,7 @@ impl Goal {
             Stage::Storing(_) => {
                 "another member of the group to store its partitions; `consumer status` counts the members"
             }
+            Stage::Removing(_) => "another member of the group to finish a removal",
             Stage::Settling => "another member of the group to bring late songs to older plays",
             Stage::Reached => return Ok(()),
         };

@@ -18,6 +18,7 @@ const MOST_REFUSALS: u32 = 2;
 pub enum Work {
     Write,
     Upkeep,
+    Remove,
 }
 
 pub struct Health {
@@ -60,6 +61,10 @@ impl Health {
             (self.found_at, self.refusals) = (positions.clone(), 0);
         }
         self.unfinished = self.unfinished.filter(|&work| is_still_ours(work));
+    }
+
+    pub fn has_failed_at(&self, work: Work) -> bool {
+        self.unfinished == Some(work)
     }
 
     pub fn begin(&mut self, work: Work) {

@@ -5,19 +5,24 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 use futures::stream::{self, LocalBoxStream, StreamExt};
 use sparkify_runtime::{Cluster, DeadLetter};
+use sparkify_schemas::{Removal, Removals};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::metrics::Metrics;
-use crate::ingest::{History, Load, Loader, Reader, Records, Survey, Upstream};
+use crate::ingest::{Filter, History, Known, Load, Loader, NewestPlays, Reader, Records, Survey, Upstream, now_ms};
 use crate::kafka::{self, DeadLetterSender, Group, Share, Sighting};
+use crate::store::batch::Batch;
 use crate::store::contract::Profile;
 use crate::store::position::{Extents, Positions, Source};
 
 const ARCHIVE_EVERY: Duration = Duration::from_secs(30);
 
+pub type Answer = LocalBoxFuture<'static, Result<Batch>>;
 pub type Loads = LocalBoxStream<'static, Result<Load>>;
 
 #[async_trait(?Send)]
@@ -30,13 +35,22 @@ pub trait Input {
     /// Our share of the partitions, and the history as it is now.
     async fn look(&mut self) -> Result<(Share, History)>;
 
+    /// The removals that are known, once those `met` in the store are among them and on their topic.
+    async fn removals(&self, met: Vec<Removal>) -> Result<Arc<Removals>>;
+
+    /// Whether the removals' topic has grown since it was `known`. A thorough look also finds any other change.
+    async fn has_new_removals(&self, known: &Known, is_thorough: bool) -> Result<bool>;
+
+    /// These users' newest plays among the records that the store has had.
+    fn newest_plays(&self, users: Vec<i64>, removals: Arc<Removals>, stored: Positions) -> Answer;
+
     /// Waits until the share or the set of partitions is no longer as last seen. Cancelling the wait loses nothing.
     async fn changed(&mut self, seen: &History) -> Result<()>;
 
     async fn survey(&self, history: &History, positions: &Positions) -> Result<Survey>;
 
     /// The loads that follow these positions, without end.
-    fn read(&self, history: &History, from: &Positions) -> Result<Loads>;
+    fn read(&self, history: &History, from: &Positions, unfinished: Removals) -> Result<Loads>;
 
     /// Returns once the letters are durable.
     async fn set_aside(&self, letters: Vec<DeadLetter>) -> Result<()>;
@@ -79,6 +93,7 @@ impl KafkaInput {
 impl Input for KafkaInput {
     async fn join(&mut self) -> Result<()> {
         kafka::ask(&self.upstream.cluster, Cluster::ensure_topics).await?;
+        kafka::ask(&self.upstream.cluster, Cluster::ensure_removals_topic).await?;
         self.metrics.lag.kafka_up.set(1);
         // After a failure, the old client may hang or be unable to go on.
         self.dead_letters = DeadLetterSender::new(self.upstream.cluster.settings());
@@ -97,12 +112,27 @@ impl Input for KafkaInput {
 
     async fn look(&mut self) -> Result<(Share, History)> {
         let share = self.joined().group.share.borrow_and_update().clone();
-        let history = self.upstream.history_at_hand(self.profile.kinds()).await?;
+        let history = self.upstream.history_at_hand(self.profile).await?;
         self.joined().archived.mark_unchanged();
         self.joined().sightings.mark_unchanged();
         let ours = history.in_kafka.keys().filter(|source| share.covers(source.kind, source.partition));
         self.metrics.lag.assigned_partitions.set(ours.count() as i64);
         Ok((share, history))
+    }
+
+    async fn removals(&self, met: Vec<Removal>) -> Result<Arc<Removals>> {
+        Ok(self.upstream.removals(met).await?.removals)
+    }
+
+    async fn has_new_removals(&self, known: &Known, is_thorough: bool) -> Result<bool> {
+        let known = known.clone();
+        let look = move |cluster: &Cluster| if is_thorough { known.is_outdated(cluster) } else { known.is_outgrown(cluster) };
+        kafka::ask(&self.upstream.cluster, look).await
+    }
+
+    fn newest_plays(&self, users: Vec<i64>, removals: Arc<Removals>, stored: Positions) -> Answer {
+        let (upstream, profile) = (self.upstream.clone(), self.profile);
+        async move { NewestPlays::of(&users, Filter::new(profile, removals, now_ms())).search(&upstream, profile, stored).await }.boxed_local()
     }
 
     async fn changed(&mut self, seen: &History) -> Result<()> {
@@ -130,12 +160,12 @@ impl Input for KafkaInput {
         kafka::ask(&self.upstream.cluster, move |cluster| Survey::take(cluster, &history, &positions)).await
     }
 
-    fn read(&self, history: &History, from: &Positions) -> Result<Loads> {
+    fn read(&self, history: &History, from: &Positions, unfinished: Removals) -> Result<Loads> {
         if from.is_empty() {
             return Ok(stream::pending().boxed_local());
         }
         let records = Records::open(self.upstream.cluster.settings(), self.profile, history, from)?;
-        let reader = Reader::start(records, Loader::new(self.profile, history, from), self.linger);
+        let reader = Reader::start(records, Loader::new(self.profile, history, from, unfinished), self.linger);
         Ok(stream::unfold(reader, async |reader| Some((reader.next().await, reader))).boxed_local())
     }
 

@@ -8,11 +8,11 @@ use prometheus::{
     Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
     exponential_buckets,
 };
-use sparkify_schemas::{Kind, Needs, Reason};
+use sparkify_schemas::{Kind, Needs, Reason, Removals};
 
 use crate::ingest::Tally;
 use crate::kafka::LagGauges;
-use crate::store::contract::{Profile, Written};
+use crate::store::contract::{Profile, Progress, Written};
 use crate::store::position::topic_label;
 
 /// Round numbers, so that an alert's threshold can be a bucket's edge and needs no interpolation.
@@ -36,6 +36,8 @@ pub struct Metrics {
     pub lag: LagGauges,
     pub store_up: IntGauge,
     pub retention_gap: IntGauge,
+    unfinished_removals: IntGauge,
+    removed_plays: IntGauge,
     /// What keeps `/readyz` off.
     awaited: Mutex<Option<String>>,
 }
@@ -85,6 +87,8 @@ impl Metrics {
             },
             store_up: gauge("store_up", "1 if the store is taking writes, or answering while there are none.")?,
             retention_gap: gauge("retention_gap", "1 while the store needs records that Kafka no longer has.")?,
+            unfinished_removals: gauge("unfinished_removals", "Removals that the store has yet to finish.")?,
+            removed_plays: gauge("removed_plays", "Stored plays that removals have taken out of the store.")?,
             awaited: Mutex::new(Some(format!("{} to start", profile.name))),
         };
         for kind in profile.kinds() {
@@ -92,6 +96,7 @@ impl Metrics {
             metrics.records(kind, "dead_letter");
         }
         metrics.records(Kind::Event, "not_a_play");
+        metrics.records(Kind::Event, "removed");
         profile.tables.iter().for_each(|table| _ = metrics.rows.with_label_values(&[table.name]));
         Reason::ALL.iter().for_each(|reason| _ = metrics.dead_letters.with_label_values(&[reason.name()]));
         if profile.needs() == Needs::Link {
@@ -109,6 +114,7 @@ impl Metrics {
             (Kind::Event, "stored", tally.plays),
             (Kind::Song, "stored", tally.songs),
             (Kind::Event, "not_a_play", tally.not_plays),
+            (Kind::Event, "removed", tally.removed),
         ];
         for (kind, outcome, count) in outcomes.into_iter().filter(|&(.., count)| count > 0) {
             self.records(kind, outcome).inc_by(count);
@@ -129,6 +135,11 @@ impl Metrics {
         self.batch_size.observe(tally.records() as f64);
         self.write_time.observe(took.as_secs_f64());
         self.last_write.set(now);
+    }
+
+    pub fn measure_removals(&self, stored: &Progress, removals: &Removals) {
+        self.unfinished_removals.set(stored.unfinished(removals).len() as i64);
+        self.removed_plays.set(stored.removals.iter().map(|carried| carried.plays as i64).sum());
     }
 
     pub fn count_rows(&self, written: &Written) {

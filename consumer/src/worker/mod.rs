@@ -6,11 +6,13 @@ mod input;
 #[cfg(test)]
 mod memory;
 mod metrics;
+mod removing;
 mod round;
 #[cfg(test)]
 mod tests;
 mod watchdog;
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +28,7 @@ use self::health::{Health, Work};
 use self::input::Input;
 pub use self::input::KafkaInput;
 pub use self::metrics::Metrics;
+use self::removing::Turns;
 use self::round::Round;
 use self::watchdog::Watchdog;
 use crate::ingest::Load;
@@ -49,6 +52,7 @@ pub struct Worker<I> {
     goal: Option<Goal>,
     health: Health,
     watchdog: Watchdog,
+    turns: Turns,
     /// The ids of the dead letters sent for writes that failed, which every retry would otherwise send again.
     sent_letters: HashSet<String>,
     records: u64,
@@ -57,6 +61,16 @@ pub struct Worker<I> {
 enum Next {
     Stop,
     StartAgain,
+}
+
+/// Ends a round from deep inside, though nothing has failed: there are new removals, or it is time to stop.
+#[derive(Debug)]
+struct Interrupted;
+
+impl fmt::Display for Interrupted {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("the round was interrupted")
+    }
 }
 
 impl<I: Input> Worker<I> {
@@ -77,6 +91,7 @@ impl<I: Input> Worker<I> {
             goal: None,
             health: Health::new(metrics.clone(), give_up_after),
             watchdog: Watchdog::new(store, metrics.store_up.clone(), give_up_after),
+            turns: Turns::new(),
             metrics,
             sent_letters: HashSet::new(),
             records: 0,
@@ -108,16 +123,18 @@ impl<I: Input> Worker<I> {
             match self.follow(&mut *store).await {
                 Ok(Next::Stop) => return Ok(()),
                 Ok(Next::StartAgain) => {}
+                Err(error) if error.is::<Interrupted>() && self.shutdown.is_requested() => return Ok(()),
+                Err(error) if error.is::<Interrupted>() => {}
                 Err(error) if self.health.is_a_lost_race(&error) => tracing::debug!("starting again: {error:#}"),
                 Err(error) => return Err(error),
             }
         }
     }
 
-    /// Stores loads until the partitions, the topics or the store's position change under us.
+    /// Stores loads until the partitions, the topics, the removals or the store's position change under us.
     async fn follow(&mut self, store: &mut dyn Writer) -> Result<Next> {
         let mut round = self.begin_round(store).await?;
-        let mut loads = self.input.read(&round.history, &round.ours)?;
+        let mut loads = self.input.read(&round.history, &round.ours, round.unfinished())?;
         let check_every = if self.goal.is_some() { CHECK_GOAL_EVERY } else { CHECK_EVERY };
         loop {
             self.report(&round);
@@ -135,6 +152,7 @@ impl<I: Input> Worker<I> {
                 () = self.shutdown.requested() => return Ok(Next::Stop),
                 changed = self.input.changed(&round.history) => return changed.map(|()| Next::StartAgain),
                 () = sleep_until(round.checked_at + check_every) => self.tend(store, &mut round, false).await?,
+                turn = self.turns.next(&round) => _ = self.take_turn(store, &mut round, turn).await?,
                 load = loads.next() => self.write(store, &mut round, load.context("the reader stopped")??).await?,
             }
         }
@@ -147,11 +165,15 @@ impl<I: Input> Worker<I> {
             self.health.retry_everything();
         }
         let stored = self.watchdog.watch(store.progress()).await?;
+        if !stored.removals.is_empty() && stored.knows_more_than(&*self.input.removals(Vec::new()).await?) {
+            self.input.removals(self.watchdog.watch(store.removals()).await?).await?;
+        }
         // Only now, because a position read after the topics' ends could seem to lie beyond them.
         let (share, history) = self.input.look().await?;
         if let Some(limit) = self.give_up_after {
             self.goal.get_or_insert_with(|| Goal::new(&history, limit)).resume(&history);
         }
+        self.metrics.measure_removals(&stored, &history.known.removals);
         let mut survey = self.input.survey(&history, &stored.positions).await?;
         self.stop_at_gaps(&survey.gaps)?;
         let sources = history.to_read(&share, &stored.positions);
@@ -159,13 +181,15 @@ impl<I: Input> Worker<I> {
 
         let mut round = Round { share, history, stored, ours: survey.starts, checked_at: Instant::now() };
         self.health.found(&round.stored.positions, |work| round.is_ours_to_do(work));
+        self.turns.restart(self.health.has_failed_at(Work::Remove));
+        self.record_removals(store, &mut round).await?;
         let mut advances = round.advances_to_its_start();
         // The store that keeps the archive has met the records in their order.
         if !self.profile.tables.contains(&ARCHIVE) {
             advances.extend(round.history.rewinds_for(&sources, &round.stored.positions));
         }
         if !advances.is_empty() {
-            self.watchdog.watch(store.write(Batch::default(), &advances)).await?;
+            self.watchdog.watch(store.write(Batch::filtered_by(round.removals().clone()), &advances)).await?;
             round.advance(advances);
         }
         Ok(round)
@@ -183,7 +207,12 @@ impl<I: Input> Worker<I> {
 
     /// Dead letters go first: once the position has passed a record, nobody reads it again.
     async fn write(&mut self, store: &mut dyn Writer, round: &mut Round, load: Load) -> Result<()> {
-        let Load { batch, dead_letters, advances, tally, .. } = load;
+        let Load { batch, dead_letters, advances, tally, awaits_removals, .. } = load;
+        // Any removal whose cut the load has passed was announced before the load was read.
+        ensure!(!self.input.has_new_removals(&round.history.known, false).await?, Interrupted);
+        if awaits_removals {
+            self.remove_until(store, round, |round| round.stored.unfinished(round.removals()).is_empty()).await?;
+        }
         // A process that was frozen may have lost its partitions, and has stamped this load by a later clock.
         if round.checked_at.elapsed() > 2 * CHECK_EVERY {
             self.check(store, round).await?;
@@ -196,6 +225,7 @@ impl<I: Input> Worker<I> {
         self.sent_letters.clear();
         round.advance(advances);
 
+        self.turns.note_write(began.elapsed());
         self.watchdog.relax(began.elapsed());
         self.metrics.stored(&tally, &written, began.elapsed());
         self.records += tally.records();
@@ -213,13 +243,14 @@ impl<I: Input> Worker<I> {
         Ok(())
     }
 
-    /// Gives the store its turn for upkeep, if we write to it, and checks its position.
+    /// Gives the store its turn for upkeep, if we write to it, and checks its position and the removals.
     async fn tend(&mut self, store: &mut dyn Writer, round: &mut Round, is_urgent: bool) -> Result<()> {
         if !round.ours.is_empty() {
             self.health.begin(Work::Upkeep);
             self.metrics.count_rows(&self.watchdog.watch(store.upkeep(is_urgent)).await?);
             self.health.finish(Work::Upkeep);
         }
+        ensure!(!self.input.has_new_removals(&round.history.known, true).await?, Interrupted);
         self.check(store, round).await
     }
 
@@ -228,6 +259,10 @@ impl<I: Input> Worker<I> {
         round.checked_at = Instant::now();
         let stored = &round.stored.positions;
         ensure!(round.ours.iter().all(|(source, ours)| ours.next_offset == next_offset(stored, source)), Moved);
+        self.metrics.measure_removals(&round.stored, round.removals());
+        ensure!(!round.stored.knows_more_than(round.removals()), Interrupted);
+        // A store that was restored from a copy may lack some.
+        ensure!(round.ours.is_empty() || round.stored.removals.len() == round.removals().list().len(), Moved);
         Ok(())
     }
 
@@ -246,14 +281,17 @@ impl<I: Input> Worker<I> {
     }
 
     fn has_stored_its_goal(&mut self, round: &Round) -> Result<bool> {
-        Ok(matches!(self.stage(round)?, Some(Stage::Settling | Stage::Reached)))
+        Ok(matches!(self.stage(round)?, Some(Stage::Removing(_) | Stage::Settling | Stage::Reached)))
     }
 
-    /// Does the upkeep that the goal's records call for, or waits for the member that writes to do it.
+    /// Does the removals, and the upkeep that the goal's records call for, or waits for the member whose job that is.
     async fn settle(&mut self, store: &mut dyn Writer, round: &mut Round) -> Result<Next> {
+        if round.is_ours_to_do(Work::Remove) {
+            self.remove_until(store, round, |_| false).await?;
+        }
         loop {
             self.tend(store, round, true).await?;
-            let pause = if round.ours.is_empty() {
+            let pause = if round.ours.is_empty() || !round.stored.unfinished(round.removals()).is_empty() {
                 CHECK_GOAL_EVERY
             } else {
                 self.goal.iter_mut().for_each(Goal::restart_the_wait);
@@ -261,7 +299,7 @@ impl<I: Input> Worker<I> {
             };
             match self.stage(round)? {
                 Some(Stage::Reached) => return Ok(Next::Stop),
-                Some(Stage::Settling) => {}
+                Some(Stage::Removing(_) | Stage::Settling) => {}
                 _ => return Ok(Next::StartAgain),
             }
             tokio::select! {

@@ -1,5 +1,8 @@
 //! What a worker knows from one start at the store's position until the next.
 
+use std::sync::Arc;
+
+use sparkify_schemas::{Kind, Removals};
 use tokio::time::Instant;
 
 use super::health::Work;
@@ -19,10 +22,20 @@ pub struct Round {
 }
 
 impl Round {
-    /// Whether work that failed in an earlier round may still fall to us.
+    pub fn removals(&self) -> &Arc<Removals> {
+        &self.history.known.removals
+    }
+
+    /// The removals that the store has yet to finish.
+    pub fn unfinished(&self) -> Removals {
+        Removals::new(self.stored.unfinished(self.removals()).into_iter().cloned().collect())
+    }
+
+    /// Whether the work may fall to us.
     pub fn is_ours_to_do(&self, work: Work) -> bool {
         let is_behind = |(source, part): (_, &Part)| self.ours.get(source).is_some_and(|at| at.next_offset < part.end);
         match work {
+            Work::Remove => self.share.covers(Kind::Event, 0) && !self.ours.is_empty(),
             _ if self.share == Share::Unknown => true,
             Work::Write => self.history.parts().any(is_behind),
             Work::Upkeep => !self.ours.is_empty(),

@@ -4,19 +4,13 @@
 //! one that stands, so runs that start together agree on which of them may go on.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
-use sparkify_runtime::{KafkaSettings, Permanent};
+use sparkify_runtime::{KafkaSettings, read_notes};
 
 use crate::clock::date;
 use crate::rounding::{ROUNDED, Rounding};
-
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Claim {
@@ -39,7 +33,7 @@ impl Claim {
     /// The days of all the claims before `offset` that stand.
     pub fn standing_before(&self, offset: i64, settings: &KafkaSettings) -> Result<Claim> {
         let mut standing = Claim::default();
-        read_before(offset, settings, |value| {
+        read_notes(settings, &settings.namespace.replays(), 0..offset, |_, value| {
             if let Ok(claim) = serde_json::from_slice::<Claim>(value)
                 && claim.events_topic_id == self.events_topic_id
                 && claim.exact_days.is_disjoint(&standing.rounded_days)
@@ -48,6 +42,7 @@ impl Claim {
                 standing.exact_days.extend(claim.exact_days);
                 standing.rounded_days.extend(claim.rounded_days);
             }
+            Ok(())
         })
         .with_context(|| format!("topic {} of {}", settings.namespace.replays(), settings.describe()))?;
         Ok(standing)
@@ -70,35 +65,4 @@ impl Claim {
         }
         Ok(())
     }
-}
-
-fn read_before(end: i64, settings: &KafkaSettings, mut visit: impl FnMut(&[u8])) -> Result<()> {
-    if end == 0 {
-        return Ok(());
-    }
-    // librdkafka wants a group even though none is joined and nothing is committed.
-    let group = settings.namespace.group("producer");
-    let required = [("enable.auto.commit", "false"), ("auto.offset.reset", "earliest")];
-    let consumer: BaseConsumer = settings.client(&[("group.id", &group)], &required).create()?;
-    let topic = settings.namespace.replays();
-    consumer.fetch_metadata(Some(&topic), TIMEOUT)?;
-    let mut first = TopicPartitionList::new();
-    first.add_partition_offset(&topic, 0, Offset::Offset(0))?;
-    consumer.assign(&first)?;
-    loop {
-        let message = match consumer.poll(TIMEOUT).context("no answer")? {
-            Err(error) if error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed) => {
-                return Err(Permanent(error.to_string()).into());
-            }
-            Err(error) if error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed) => continue,
-            message => message?,
-        };
-        if message.offset() >= end {
-            break;
-        }
-        visit(message.payload().unwrap_or_default());
-    }
-    // Closing takes a tenth of a second, which the replay need not wait for.
-    std::thread::spawn(move || drop(consumer));
-    Ok(())
 }

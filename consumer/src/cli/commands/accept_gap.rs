@@ -35,17 +35,17 @@ pub async fn run(consent: &Consent, upstream: &Upstream, stores: &[Store]) -> Re
 }
 
 async fn find(upstream: &Upstream, profile: &Profile, store: &mut dyn Connection) -> Result<Vec<SourceGap>> {
-    let positions = match store.progress().await {
+    let positions = match upstream.meet(store).await {
         // Making the tables will rewind it.
         Err(error) if error.is::<NoTables>() => Positions::new(),
         progress => progress?.positions,
     };
-    upstream.gaps(profile.kinds(), &positions).await
+    upstream.gaps(profile, &positions).await
 }
 
 fn describe(gap: &SourceGap) -> String {
     match gap.gap.cause {
-        Cause::Trimmed => gap.to_string(),
+        Cause::Trimmed | Cause::Expired => gap.to_string(),
         Cause::LostTail => format!("{gap}. The partition is read again, which undoes any correction that was lost"),
     }
 }
@@ -53,8 +53,14 @@ fn describe(gap: &SourceGap) -> String {
 /// Moves the store past the gaps that the operator has seen, as far as retention has widened them since.
 pub async fn accept(upstream: &Upstream, profile: &Profile, store: &mut dyn Writer, seen: &[SourceGap]) -> Result<()> {
     store.prepare(&upstream.in_kafka(profile.kinds()).await?).await?;
-    let positions = store.progress().await?.positions;
-    let mut gaps = upstream.gaps(profile.kinds(), &positions).await?;
+    let stored = upstream.meet(store).await?;
+    let removals = upstream.register.removals();
+    let unrecorded = stored.unrecorded(&removals);
+    if !unrecorded.is_empty() {
+        store.record(&unrecorded).await?;
+    }
+    let positions = stored.positions;
+    let mut gaps = upstream.gaps(profile, &positions).await?;
     gaps.retain(|now| seen.iter().any(|seen| seen.source == now.source && seen.gap.cause == now.gap.cause));
-    store.write(Batch::default(), &position::accept(&gaps, &positions)).await.map(drop)
+    store.write(Batch::filtered_by(removals), &position::accept(&gaps, &positions)).await.map(drop)
 }

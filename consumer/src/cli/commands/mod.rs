@@ -7,6 +7,7 @@ pub mod destroy;
 pub mod lake;
 pub mod query;
 pub mod rebuild;
+pub mod removals;
 pub mod report;
 pub mod schema;
 pub mod status;

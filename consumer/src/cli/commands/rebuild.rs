@@ -23,7 +23,7 @@ pub async fn run(consent: &Consent, run: &consume::Options, upstream: &Upstream,
             outcome => outcome?,
         }
         let tables = store.with(async |it| it.inventory().await).await?;
-        let lost = upstream.gaps(profile.kinds(), &Positions::new()).await?;
+        let lost = upstream.gaps(profile, &Positions::new()).await?;
         // The archive is what the rest is filled from.
         let emptied = tables.iter().filter(|item| !item.starts_with(&format!("table {}", ARCHIVE.name)));
         items.extend(emptied.map(|item| format!("{item} in {store}")));
@@ -53,11 +53,11 @@ pub async fn run(consent: &Consent, run: &consume::Options, upstream: &Upstream,
 }
 
 async fn require_refillable(upstream: &Upstream, profile: &'static Profile, store: &mut dyn Connection) -> Result<()> {
-    let (positions, kinds) = (store.progress().await?.positions, profile.kinds());
-    let history = upstream.history(kinds.clone()).await?;
+    let (positions, kinds) = (upstream.meet(store).await?.positions, profile.kinds());
+    let history = upstream.history(profile).await?;
     let has_loss = kinds.iter().any(|&kind| history.lost_records(kind, &positions) > 0)
-        || !upstream.compacted(kinds.clone()).await?.is_empty()
-        || !upstream.gaps(kinds, &positions).await?.is_empty();
+        || !upstream.compacted(kinds).await?.is_empty()
+        || !upstream.gaps(profile, &positions).await?.is_empty();
     if has_loss {
         let rows = audit(upstream, profile, store, Request::default()).await?.coverage.rows_unproved;
         ensure!(

@@ -4,6 +4,7 @@ pub mod columns;
 pub mod texts;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::num::NonZeroI64;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use sparkify_schemas::{MatchKey, Play, PlayKey, Recency, Removals, Song, Table, 
 
 use crate::store::batch::columns::Columns;
 use crate::store::batch::texts::{TextId, Texts};
+use crate::store::position::{Expired, Source};
 
 /// Each is in the order of its partitions' records, until it is sorted.
 #[derive(Default)]
@@ -25,6 +27,8 @@ pub struct Batch {
     pub removals: Arc<Removals>,
     /// The plays that were forgotten or retracted, for a store whose [`Profile`](super::contract::Profile) asks.
     pub removed_plays: Vec<PackedPlay>,
+    /// The events that were kept out as past the horizon.
+    pub expired: BTreeMap<Source, Expired>,
     other_bytes: usize,
 }
 
@@ -42,17 +46,38 @@ pub struct PackedPlay {
 }
 
 impl Batch {
+    pub fn filtered_by(removals: Arc<Removals>) -> Batch {
+        Batch { removals, ..Batch::default() }
+    }
+
     pub fn add_play(&mut self, play: &Play, stamp: i64) {
+        let packed = self.pack(play, stamp);
+        self.plays.push(packed);
+    }
+
+    pub fn add_removed_play(&mut self, play: &Play, stamp: i64) {
+        let packed = self.pack(play, stamp);
+        self.removed_plays.push(packed);
+    }
+
+    pub fn add_expired(&mut self, source: &Source, event: Expired) {
+        match self.expired.get_mut(source) {
+            Some(expired) => expired.add(&event),
+            None => _ = self.expired.insert(source.clone(), event),
+        }
+    }
+
+    fn pack(&mut self, play: &Play, stamp: i64) -> PackedPlay {
         let Play { key, song, artist, length, first_name, last_name, gender, level, location, user_agent, .. } = play;
         let optional = [artist, first_name, last_name, gender, level, location, user_agent];
-        self.plays.push(PackedPlay {
+        PackedPlay {
             key: *key,
             received_ts: play.received_ts.and_then(NonZeroI64::new),
             stamp,
             song: self.texts.id(song),
             optional: optional.map(|text| text.as_deref().map(|text| self.texts.id(text))),
             length: length.unwrap_or(f64::NAN),
-        });
+        }
     }
 
     /// Sorts the plays by key and the songs by id, and keeps the latest version of each.
@@ -80,7 +105,7 @@ impl Batch {
 
     /// Roughly the memory in use.
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.plays[..]) + self.texts.bytes() + self.other_bytes
+        size_of_val(&self.plays[..]) + size_of_val(&self.removed_plays[..]) + self.texts.bytes() + self.other_bytes
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Settings {
     s3: S3Options,
     pub(super) namespace: Namespace,
     pub flush_every: Duration,
-    pub(super) vacuum_after: Duration,
+    pub vacuum_after: Duration,
 }
 
 impl Options {

@@ -135,6 +135,7 @@ impl Auditor for Postgres {
         let transaction = self.begin_writing(Lock::Exclusive).await?;
         let stored = positions::read(transaction.client(), &namespace).await?;
         ensure!(mend.positions.iter().all(|(source, at)| next_offset(&stored, source) == at.next_offset), Moved);
+        removals::require_known(&transaction, mend.removals).await?;
         statements::delete(&transaction, mend.table, &mend.delete).await?;
         statements::upsert(&transaction, mend.table, &mend.put).await?;
         Ok(transaction.commit().await?)

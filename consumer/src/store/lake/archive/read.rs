@@ -14,7 +14,7 @@ use super::super::objects::Objects;
 use super::super::positions::is_behind;
 use super::places::{Places, message};
 use super::repair::foreign_commit;
-use crate::store::position::Source;
+use crate::store::position::{Expired, Source};
 
 /// The archive as it was when it was opened.
 #[derive(Clone)]
@@ -31,6 +31,8 @@ pub struct ArchivedPartition {
     /// Every valid record below it is archived, but for the holes.
     pub end: i64,
     pub holes: Vec<Range<i64>>,
+    /// The events below `end` that the lake's retention has taken.
+    pub expired: Option<Expired>,
 }
 
 impl Archive {
@@ -40,7 +42,7 @@ impl Archive {
         let partitions = table.state.positions.iter().filter(|(_, at)| at.next_offset > 0).map(|(source, at)| {
             let generation = contents.topic_ids.iter().position(|id| *id == source.topic_id).unwrap_or(0) as u32;
             let holes = contents.holes.get(source).cloned().unwrap_or_default();
-            ArchivedPartition { source: source.clone(), generation, end: at.next_offset, holes }
+            ArchivedPartition { source: source.clone(), generation, end: at.next_offset, holes, expired: None }
         });
         Ok(Some(Archive { partitions: partitions.collect(), table: table.into() }))
     }
