@@ -4,6 +4,12 @@ use serde_json::json;
 use sparkify_tests::records::{jumble, song, with};
 use sparkify_tests::{Model, Pipeline, Store};
 
+pub const FOREIGN_KEYS: &str = "
+    ALTER TABLE {ns}.songplays
+        ADD FOREIGN KEY (user_id) REFERENCES {ns}.users, ADD FOREIGN KEY (start_time) REFERENCES {ns}.time,
+        ADD FOREIGN KEY (song_id) REFERENCES {ns}.songs, ADD FOREIGN KEY (artist_id) REFERENCES {ns}.artists;
+    ALTER TABLE {ns}.songs ADD FOREIGN KEY (artist_id) REFERENCES {ns}.artists";
+
 #[test]
 fn foreign_keys_stop_no_write_no_repair_and_no_rebuild() {
     let pipeline = Pipeline::new();
@@ -12,12 +18,7 @@ fn foreign_keys_stop_no_write_no_repair_and_no_rebuild() {
     };
     run(&["--until-caught-up"]);
     let postgres = pipeline.postgres();
-    postgres.execute(
-        "ALTER TABLE {ns}.songplays
-             ADD FOREIGN KEY (user_id) REFERENCES {ns}.users, ADD FOREIGN KEY (start_time) REFERENCES {ns}.time,
-             ADD FOREIGN KEY (song_id) REFERENCES {ns}.songs, ADD FOREIGN KEY (artist_id) REFERENCES {ns}.artists;
-         ALTER TABLE {ns}.songs ADD FOREIGN KEY (artist_id) REFERENCES {ns}.artists",
-    );
+    postgres.execute(FOREIGN_KEYS);
     let mut model = Model::default();
     // The last song takes an artist's only song, and so their plays, to a new artist.
     let moved = with(song(9), json!({"artist_id": "new"}));

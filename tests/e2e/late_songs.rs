@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 use sparkify_tests::records::{play, playing, song, with};
 use sparkify_tests::{Model, Pipeline, Store, eventually, wait_until};
 
+const PARTITIONS_OF_PLAYS: &str = "pg_stat_user_tables JOIN pg_partition_tree('{ns}.songplays') USING (relid)";
+
 /// Sends the records, stores them in Postgres and checks all that has been sent so far.
 #[track_caller]
 fn store(pipeline: &Pipeline, model: &mut Model, events: &[Value], songs: &[Value]) {
@@ -47,22 +49,20 @@ fn a_late_song_does_not_scan_the_plays() {
     let postgres = pipeline.postgres();
     // A connection's statistics are published some time after it ends.
     let rows_read_once = |condition: &str| {
-        let sql = format!(
-            "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables \
-             WHERE relid = '{{ns}}.songplays'::regclass AND {condition}"
-        );
+        let sql =
+            format!("SELECT sum(seq_tup_read + idx_tup_fetch)::bigint FROM {PARTITIONS_OF_PLAYS} HAVING {condition}");
         eventually(condition, || postgres.query(&sql).first().and_then(|row| row[0].as_i64()).ok_or("not yet"))
     };
     let events: Vec<_> = (0..PLAYS).map(|item| play(item % 10, 1, item)).collect();
     model.add_events(&events);
     pipeline.send_events(&events);
     consume();
-    let before = rows_read_once(&format!("n_tup_ins >= {PLAYS}"));
+    let before = rows_read_once(&format!("sum(n_tup_ins) >= {PLAYS}"));
 
     model.add_songs(&[song(42)]);
     pipeline.send_songs(&[song(42)]);
     consume();
-    let read = rows_read_once("n_tup_upd > 0") - before;
+    let read = rows_read_once("sum(n_tup_upd) > 0") - before;
     assert!(read < PLAYS / 10, "one song read {read} of {PLAYS} plays");
     pipeline.assert_store_matches(Store::Postgres, &model);
 }
@@ -133,7 +133,7 @@ fn many_songs_with_one_key_are_not_read_for_each_play() {
     // A connection's statistics are published some time after it ends.
     let sql = format!(
         "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relid = '{{ns}}.songs'::regclass
-         HAVING (SELECT n_tup_ins FROM pg_stat_user_tables WHERE relid = '{{ns}}.songplays'::regclass) >= 2 * {MANY}"
+         HAVING (SELECT sum(n_tup_ins) FROM {PARTITIONS_OF_PLAYS}) >= 2 * {MANY}"
     );
     let postgres = pipeline.postgres();
     let read = eventually("statistics", || postgres.query(&sql).first().and_then(|row| row[0].as_i64()).ok_or("none"));

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 use sparkify_tests::records::{jumble, play, song, with};
-use sparkify_tests::{Model, Pipeline, Store, Table, public_data, wait_until};
+use sparkify_tests::{Model, Pipeline, Store, Table, block_on, public_data, wait_until};
+
+use crate::foreign_keys::FOREIGN_KEYS;
 
 const VERSION: &str = "SELECT max(version) FROM {ns}.schema_version";
 
@@ -18,14 +20,17 @@ fn versions(pipeline: &Pipeline) -> Value {
     json!([pipeline.postgres().query(VERSION)[0][0], pipeline.cassandra().query(VERSION)[0][0]])
 }
 
-/// Postgres's columns, indexes and constraints.
+/// Postgres's tables, columns, indexes, constraints and functions. Partitions follow the plays, and are left out.
 fn shape(pipeline: &Pipeline) -> Vec<Value> {
     pipeline.postgres().query(
-        "SELECT replace(item, '{ns}', '') FROM (
-             SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type, is_nullable)
-             FROM information_schema.columns WHERE table_schema = '{ns}'
-             UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = '{ns}'
-             UNION ALL SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = '{ns}'::regnamespace
+        "WITH tables AS (SELECT * FROM pg_class WHERE relnamespace = '{ns}'::regnamespace AND NOT relispartition)
+         SELECT replace(item, '{ns}', '') FROM (
+             SELECT concat_ws(' ', relname, pg_get_partkeydef(oid), obj_description(oid, 'pg_class')) FROM tables
+             UNION ALL SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type, is_nullable)
+             FROM information_schema.columns JOIN tables ON relname = table_name WHERE table_schema = '{ns}'
+             UNION ALL SELECT indexdef FROM pg_indexes JOIN tables ON relname = tablename WHERE schemaname = '{ns}'
+             UNION ALL SELECT pg_get_constraintdef(it.oid) FROM pg_constraint it JOIN tables ON tables.oid = conrelid
+             UNION ALL SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = '{ns}'::regnamespace
          ) items (item) ORDER BY 1",
     )
 }
@@ -86,6 +91,79 @@ fn the_printed_scripts_give_the_same_tables_as_a_first_start() {
 }
 
 #[test]
+fn what_users_added_to_the_plays_passes_to_the_partitioned_table() {
+    let pipeline = Pipeline::new();
+    let mut model = filled_by_the_release(&pipeline, "postgres");
+    let dated = |user, ts: i64| with(play(user, 1, 1), json!({"ts": ts}));
+    let (misdated, later) = ([dated(98, 3_881_520_000_000)], [dated(99, 1_600_000_000_000)]);
+    pipeline.send_events(&misdated);
+    pipeline.released_consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
+    let postgres = pipeline.postgres();
+    postgres.execute(FOREIGN_KEYS);
+    postgres.execute(
+        "ALTER TABLE {ns}.songplays ADD n serial, ADD shout text GENERATED ALWAYS AS (upper(level)) STORED,
+             ADD CONSTRAINT sane CHECK (length > 0);
+         CREATE INDEX by_user ON {ns}.songplays (user_id) WHERE level = 'paid';
+         CREATE VIEW {ns}.heard WITH (security_barrier) AS SELECT n, hour FROM {ns}.songplays JOIN {ns}.time USING (start_time);
+         CREATE TABLE {ns}.notes (at timestamptz REFERENCES {ns}.time);
+         GRANT SELECT ON {ns}.time, {ns}.heard TO PUBLIC; GRANT SELECT (level) ON {ns}.songplays TO PUBLIC;
+         COMMENT ON TABLE {ns}.time IS 'Ours'; COMMENT ON COLUMN {ns}.songplays.level IS 'Paid or free';
+         COMMENT ON INDEX {ns}.by_user IS 'For billing'",
+    );
+    let additions = "
+        SELECT concat_ws(' ', relname, reloptions, obj_description(oid, 'pg_class'), pg_get_viewdef(oid),
+                         replace(pg_get_indexdef(oid), 'ONLY ', ''), coalesce(relacl, acldefault('r', relowner)))
+        FROM pg_class WHERE relnamespace = '{ns}'::regnamespace AND relname IN ('songplays', 'time', 'heard', 'by_user')
+        UNION ALL SELECT concat_ws(' ', attname, attacl, attgenerated, col_description(attrelid, attnum),
+                                   pg_get_serial_sequence('{ns}.songplays', attname))
+        FROM pg_attribute WHERE attrelid = '{ns}.songplays'::regclass AND attnum > 0
+        UNION ALL SELECT conname || pg_get_constraintdef(oid) FROM pg_constraint
+        WHERE conrelid IN ('{ns}.songplays'::regclass, '{ns}.notes'::regclass) AND conparentid = 0
+        ORDER BY 1";
+    let before = postgres.query(additions);
+
+    pipeline.send_events(&later);
+    pipeline.consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
+    model.add_events(&[misdated, later].concat());
+    pipeline.assert_store_matches(Store::Postgres, &model);
+    assert_eq!(postgres.query(additions), before);
+    assert_eq!(postgres.query("TABLE {ns}.heard").len(), model.rows(Table::Songplays).len());
+    let partitions = postgres.query("SELECT FROM {ns}.songplays GROUP BY tableoid");
+    assert_eq!(partitions.len(), 3, "the old table does not stretch to the play from a wrong clock");
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_named_and_nothing_is_changed() {
+    let pipeline = Pipeline::new();
+    let model = filled_by_the_release(&pipeline, "postgres");
+    let postgres = pipeline.postgres();
+    let upgrade = || pipeline.consumer(&["--until-caught-up", "--sink", "postgres"]).finish();
+    postgres.execute(
+        "CREATE MATERIALIZED VIEW {ns}.hourly AS SELECT hour FROM {ns}.time;
+         CREATE UNIQUE INDEX by_id ON {ns}.songplays (songplay_id);
+         CREATE FUNCTION {ns}.title({ns}.songplays) RETURNS text RETURN $1.song_title;
+         CREATE POLICY paying ON {ns}.songplays USING (level = 'paid')",
+    );
+    let before = shape(&pipeline);
+    let refusal = upgrade().expect_status(1).stderr;
+    assert!(["hourly", "by_id", "title", "paying"].iter().all(|name| refusal.contains(name)), "{refusal}");
+    assert_eq!(shape(&pipeline), before);
+
+    postgres.execute(
+        "DROP MATERIALIZED VIEW {ns}.hourly; DROP INDEX {ns}.by_id; DROP FUNCTION {ns}.title;
+         DROP POLICY paying ON {ns}.songplays; CREATE TABLE {ns}.removals (reason text)",
+    );
+    upgrade().expect_status(1).expect_stderr("not ours (removals)");
+    let script = pipeline.consumer(&["schema", "postgres", "--upgrade"]).succeed().stdout;
+    let refusal = block_on(pipeline.postgres().client.batch_execute(&script)).unwrap_err();
+    assert!(format!("{refusal:?}").contains("removals; rename it"), "{refusal:?}");
+
+    postgres.execute("DROP TABLE {ns}.removals");
+    upgrade().expect_status(0);
+    pipeline.assert_store_matches(Store::Postgres, &model);
+}
+
+#[test]
 fn a_released_consumer_that_still_runs_writes_nothing_more() {
     let pipeline = Pipeline::new();
     let mut model = filled_by_the_release(&pipeline, "postgres");
@@ -98,7 +176,7 @@ fn a_released_consumer_that_still_runs_writes_nothing_more() {
     pipeline.send_events(&later);
     let waiters = "SELECT FROM pg_locks WHERE relation = '{ns}.positions'::regclass AND NOT granted";
     wait_until("its write", || !postgres.query(waiters).is_empty());
-    postgres.execute(&format!("{} COMMIT", upgrade.stdout));
+    postgres.execute(&upgrade.stdout);
 
     old.wait_for_log("schema version 2");
     pipeline.assert_store_matches(Store::Postgres, &model);

@@ -31,6 +31,10 @@ impl Servers {
         }
     }
 
+    pub fn shared_postgres() -> std::net::SocketAddr {
+        shared(Member::Postgres)
+    }
+
     /// The `AWS_*` variables of the shared S3 server, whose bucket is `xtask::servers::s3::BUCKET`.
     pub fn shared_s3() -> Vec<(&'static str, String)> {
         s3::environment(shared(Member::S3))

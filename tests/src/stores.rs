@@ -153,7 +153,8 @@ impl Postgres {
     }
 
     pub fn try_query(&self, sql: &str) -> Result<Vec<Row>, String> {
-        let rows = block_on(self.client.query(&sql.replace("{ns}", &self.namespace), &[]));
+        // In one round trip, which a pooler needs.
+        let rows = block_on(self.client.query_typed(&sql.replace("{ns}", &self.namespace), &[]));
         let rows = rows.map_err(|error| format!("{sql}: {error:?}"))?;
         Ok(rows.iter().map(|row| (0..row.len()).map(|column| postgres_value(row, column)).collect()).collect())
     }

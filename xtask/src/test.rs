@@ -48,6 +48,9 @@ impl Test {
         for error in [tools::PROMETHEUS, tools::PROMTOOL].iter().filter_map(|tool| tool.get().err()) {
             eprintln!("{error:#}\nThe tests of monitoring will fail.");
         }
+        for error in [tools::POSTGRES_18, tools::PGBOUNCER].iter().filter_map(|tool| tool.get().err()) {
+            eprintln!("{error:#}\nThe test that uses it will fail.");
+        }
         run_on_stack(tests, self.keep)
     }
 }

@@ -14,6 +14,8 @@ pub struct Tool {
     program: &'static str,
     /// What messages call it.
     title: &'static str,
+    /// The folder of the cache that it is installed in.
+    home: &'static str,
     /// Folders off the PATH where it may be. One `*` stands for any part of a folder's name.
     folders: &'static [&'static str],
     is_suitable: fn(&Path) -> bool,
@@ -30,6 +32,7 @@ const fn plain(program: &'static str, packages: &'static [&'static str]) -> Tool
     Tool {
         program,
         title: program,
+        home: program,
         folders: &[],
         is_suitable: |_| true,
         conda: packages,
@@ -71,6 +74,7 @@ pub const PERL: Tool = Tool {
 pub const JAVA: Tool = Tool {
     program: "java",
     title: "Java 17 to 21",
+    home: "java",
     folders: &[
         "$JAVA_HOME/bin",
         "/usr/lib/jvm/*/bin",
@@ -91,6 +95,7 @@ pub const JAVA: Tool = Tool {
 pub const POSTGRES: Tool = Tool {
     program: "postgres",
     title: "PostgreSQL 14 or later",
+    home: "postgres",
     folders: &[
         "/usr/lib/postgresql/*/bin",
         "/usr/pgsql-*/bin",
@@ -109,6 +114,27 @@ pub const POSTGRES: Tool = Tool {
     brew: "postgresql@17",
 };
 
+/// The newest release, for one test.
+pub const POSTGRES_18: Tool = Tool {
+    title: "PostgreSQL 18",
+    home: "postgres-18",
+    is_suitable: |postgres| (POSTGRES.is_suitable)(postgres) && major_version(postgres, "--version") == Some(18),
+    conda: &["postgresql=18"],
+    apt: &["postgresql-18"],
+    brew: "postgresql@18",
+    ..POSTGRES
+};
+
+pub const PGBOUNCER: Tool = Tool {
+    title: "PgBouncer",
+    folders: &["/usr/sbin"],
+    conda: &[],
+    // With the libraries that a plain system lacks.
+    apt: &["pgbouncer libc-ares2 libevent-2.1-7", "pgbouncer libcares2 libevent-2.1-7t64"],
+    unpacks_apt: true,
+    ..plain("pgbouncer", &[])
+};
+
 pub const PROMETHEUS: Tool = Tool { unpacks_apt: true, ..plain("prometheus", &["prometheus"]) };
 
 /// conda-forge's Prometheus lacks it.
@@ -118,7 +144,7 @@ pub const PROMTOOL: Tool =
 impl Tool {
     /// The path of a suitable copy, which is installed first if there is none.
     pub fn get(&self) -> Result<PathBuf> {
-        let prefix = folders::create(&folders::cache()?.join("tools"))?.join(self.program);
+        let prefix = folders::create(&folders::cache()?.join("tools"))?.join(self.home);
         let _installing = folders::lock(&prefix.with_extension("lock"))?;
         if let Some(found) = self.find(&prefix) {
             return Ok(found);
@@ -144,7 +170,7 @@ impl Tool {
 
     /// Looks first in `prefix`, where we install it, then on the PATH, then in its usual folders.
     fn find(&self, prefix: &Path) -> Option<PathBuf> {
-        let mut folders = vec![prefix.join("bin"), prefix.join("usr/bin")];
+        let mut folders = vec![prefix.join("bin"), prefix.join("usr/bin"), prefix.join("usr/sbin")];
         folders.extend(path_folders());
         folders.extend(self.folders.iter().flat_map(|pattern| expand(pattern)));
         folders.iter().map(|folder| folder.join(self.program)).find(|path| path.is_file() && (self.is_suitable)(path))
@@ -172,7 +198,7 @@ impl Tool {
             let folder = shell::quote(&prefix.to_string_lossy());
             let script = format!(
                 "apt-get update; mkdir -p {folder} && cd {folder} && apt-get download {package} \
-                 && dpkg-deb -x {package}_*.deb . && rm {package}_*.deb"
+                 && for deb in *.deb; do dpkg-deb -x $deb . && rm $deb || exit; done"
             );
             return owned(&["sh", "-c", &script]);
         }

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use sparkify_tests::{Pipeline, Servers, Store};
+use serde_json::json;
+use sparkify_tests::records::{play, song, with};
+use sparkify_tests::{Model, Pipeline, Postgres, Servers, Store};
 use xtask::scratch::Scratch;
 use xtask::servers::{Options, postgres};
 use xtask::{ports, tools};
@@ -11,9 +13,14 @@ use super::certificates::Certificates;
 use super::{PASSWORD, WRONG_PASSWORD, assert_refused, assert_runs_discreetly, finish, send_sample};
 
 const ACCESS: &str = "
-    host all sparkify 127.0.0.1/32 trust
+    host all sparkify,administrator,reader 127.0.0.1/32 trust
     hostssl sparkify loader 127.0.0.1/32 scram-sha-256
     hostssl postgres loader 127.0.0.1/32 cert";
+
+/// As the manual has them.
+const GRANTS: &str = "
+    GRANT USAGE ON SCHEMA {ns} TO loader;
+    GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {ns} TO loader";
 
 struct Secured {
     pipeline: Pipeline,
@@ -25,7 +32,11 @@ struct Secured {
 fn start() -> Secured {
     let (keys, scratch, port) = (Certificates::new(), Scratch::new().unwrap(), ports::free().unwrap());
     let files = [keys.files(), vec![("pg_hba.conf".into(), ACCESS.into())]].concat();
-    let bootstrap = vec![format!("CREATE ROLE loader LOGIN PASSWORD '{PASSWORD}'")];
+    let bootstrap = vec![
+        format!("CREATE ROLE loader LOGIN PASSWORD '{PASSWORD}'"),
+        "CREATE ROLE administrator LOGIN IN ROLE sparkify".into(),
+        "CREATE ROLE reader LOGIN".into(),
+    ];
     let options = Options { files, bootstrap, ..Options::default() }
         .set("ssl", "on")
         .set("ssl_cert_file", "'../server.pem'")
@@ -49,10 +60,7 @@ fn a_role_that_cannot_create_works_once_an_administrator_has_made_the_tables() {
     assert_refused(consumer(in_url, authority), "consumer schema postgres");
 
     pipeline.postgres().execute(&pipeline.consumer(&["schema", "postgres"]).succeed().stdout);
-    pipeline.postgres().execute(
-        "GRANT USAGE ON SCHEMA {ns} TO loader;
-         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {ns} TO loader",
-    );
+    pipeline.postgres().execute(GRANTS);
     finish(consumer(in_url, authority).arg("--until-caught-up")).expect_status(0);
     pipeline.assert_store_matches(Store::Postgres, &model);
     assert_runs_discreetly(|| consumer(in_url, authority));
@@ -70,6 +78,42 @@ fn a_role_that_cannot_create_works_once_an_administrator_has_made_the_tables() {
     finish(consumer(&format!("loader:{PASSWORD}"), authority)).expect_status(2);
     let pairs = format!("host=127.0.0.1 port={port} user=loader password={WRONG_PASSWORD} sslmode=require");
     finish(consumer("", "").env("SPARKIFY_POSTGRES", pairs)).expect_status(2);
+}
+
+#[test]
+fn a_role_that_cannot_create_works_once_an_administrator_has_upgraded_the_tables() {
+    let Secured { pipeline, port, .. } = &start();
+    let url = |role: &str| format!("postgres://{role}@127.0.0.1:{port}/sparkify");
+    let connect = |role| Postgres::connect(&url(role), &pipeline.namespace);
+    let as_loader = |arguments: &[&str]| {
+        let consumer = pipeline.consumer(arguments).args(["--sink", "postgres"]);
+        consumer.env("SPARKIFY_POSTGRES", url("loader")).env("PGPASSWORD", PASSWORD)
+    };
+    send_sample(pipeline);
+    pipeline.released_consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
+    pipeline.postgres().execute(GRANTS);
+    assert_refused(as_loader(&[]), "consumer schema postgres --upgrade");
+    connect("administrator").execute(&pipeline.consumer(&["schema", "postgres", "--upgrade"]).succeed().stdout);
+
+    // It makes partitions, writes the new tables, and drops what has expired.
+    let now = jiff::Timestamp::now().as_millisecond();
+    let plays = [(1, now), (2, 3_881_520_000_000)].map(|(user, ts)| with(play(user, 1, 1), json!({"ts": ts})));
+    pipeline.send_events(&plays);
+    as_loader(&["retain", "postgres=30days", "--yes"]).succeed();
+    as_loader(&["--until-caught-up"]).succeed();
+    pipeline.assert_store_matches(Store::Postgres, &Model::new(&plays, &(0..9).map(song).collect::<Vec<_>>()));
+    let owner = pipeline.postgres();
+    assert_eq!(owner.query("SELECT FROM {ns}.partitions()").len(), 4);
+    let strays = "SELECT relowner FROM pg_class WHERE relnamespace = '{ns}'::regnamespace
+                  UNION SELECT proowner FROM pg_proc WHERE pronamespace = '{ns}'::regnamespace
+                  EXCEPT SELECT 'sparkify'::regrole::oid";
+    assert!(owner.query(strays).is_empty(), "all belongs to the tables' owner, not to the administrator");
+
+    owner.execute("GRANT USAGE ON SCHEMA {ns} TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA {ns} TO reader");
+    for call in ["make_room('2020-01-01')", "drop_partition('{ns}.time_2093_01_01')"] {
+        let refusal = connect("reader").try_query(&format!("SELECT {{ns}}.{call}")).unwrap_err();
+        assert!(refusal.contains("permission denied: this needs"), "{refusal}");
+    }
 }
 
 #[test]

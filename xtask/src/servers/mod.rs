@@ -4,6 +4,7 @@
 
 pub mod cassandra;
 pub mod kafka;
+pub mod pgbouncer;
 pub mod postgres;
 pub mod s3;
 

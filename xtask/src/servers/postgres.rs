@@ -11,7 +11,8 @@ use anyhow::{Result, bail};
 
 use super::{Options, Profile, Server, loopback};
 use crate::command::{capture, capture_with_input};
-use crate::{folders, tools};
+use crate::folders;
+use crate::tools::{self, Tool};
 
 /// Postgres refuses to run as root, so root's runs as `nobody`.
 const NOBODY: u32 = 65534;
@@ -33,7 +34,12 @@ pub fn url(address: SocketAddr) -> String {
 
 /// A server in a folder under `parent`. Its settings name files relative to `data/`, as `'../server.crt'`.
 pub fn server(parent: &Path, port: u16, options: &Options) -> Result<Server> {
-    let postgres = tools::POSTGRES.get()?;
+    server_of(&tools::POSTGRES, parent, port, options)
+}
+
+/// [`server`], of a given release.
+pub fn server_of(release: &Tool, parent: &Path, port: u16, options: &Options) -> Result<Server> {
+    let postgres = release.get()?;
     let tuning = if options.profile == Profile::Test { TEST_SETTINGS } else { "" };
     let standard = format!(
         "listen_addresses = '127.0.0.1'
@@ -96,7 +102,7 @@ fn create_data(postgres: &Path, folder: &Path, bootstrap: &[String]) -> Result<(
     Ok(fs::rename(partial, folder.join("data"))?)
 }
 
-fn unprivileged(program: &Path) -> Command {
+pub(super) fn unprivileged(program: &Path) -> Command {
     let mut command = Command::new(program);
     // The user's PG* variables would override the configuration, and a locale would translate the log.
     command.env_clear().env("LC_ALL", "C");

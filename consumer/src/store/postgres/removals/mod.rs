@@ -17,7 +17,7 @@ use tokio_postgres::{Client, Transaction};
 
 use self::sweep::Doomed;
 use super::values::HOUR_MS;
-use super::{Lock, PROFILE, Postgres, schema, users};
+use super::{Lock, PROFILE, Postgres, Room, schema, users};
 use crate::store::batch::Batch;
 use crate::store::contract::Moved;
 use crate::store::removing::{Carried, Next, Remover};
@@ -95,6 +95,8 @@ impl Postgres {
             (None, None) => Next::Nothing,
         };
         transaction.commit().await?;
+        // The step may have dropped partitions.
+        self.room = Room::default();
         if matches!(next, Next::Nothing) {
             self.expired_hour = hour;
         }
