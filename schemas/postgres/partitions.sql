@@ -44,13 +44,11 @@ BEGIN
     -- Callers take turns. This lock, which is also that of ATTACH, lets queries and writes through.
     LOCK ONLY {ns}.songplays IN SHARE UPDATE EXCLUSIVE MODE;
 
-    -- With no partition nearby, one day shows the rate.
-    SELECT coalesce(min(least(366, ceil(
-               256e6 * (extract(epoch FROM upper(span)) - extract(epoch FROM lower(span))) / 86400
-               / greatest(pg_relation_size(partition), 1)
-           ))), CASE unit WHEN 'year' THEN 366 ELSE 1 END)
-    INTO days FROM {ns}.partitions()
+    -- The first is one day, which shows the rate. They grow by steps, since a neighbour may be far from full.
+    SELECT least(4 * max(width), min(ceil(256e6 * width / greatest(pg_relation_size(partition), 1)))) INTO days
+    FROM {ns}.partitions(), least(366, (extract(epoch FROM upper(span)) - extract(epoch FROM lower(span))) / 86400) width
     WHERE parent = 'songplays' AND span && tstzrange(instant - interval '32 days', instant + interval '32 days');
+    days := coalesce(days, CASE unit WHEN 'year' THEN 366 ELSE 1 END);
     first_day := (instant::date - unit_start::date) / days * days;
     wanted := tstzrange(unit_start + first_day * interval '1 day', unit_start + (first_day + days) * interval '1 day')
               * tstzrange(unit_start, unit_start + ('1 ' || unit)::interval);

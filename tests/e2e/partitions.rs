@@ -49,15 +49,15 @@ fn the_busier_the_stream_the_fewer_days_a_partition_has() {
     pipeline.send_events(&[dated(1, START_MS)]);
     run(&pipeline, &["--until-caught-up"]);
     let postgres = pipeline.postgres();
-    // A row a page, which fills 64 MB in a moment.
+    // A row a page, which fills 130 MB in a moment.
     postgres.execute(
         "ALTER TABLE {ns}.songplays_2018_11_01 SET (fillfactor = 10);
          INSERT INTO {ns}.songplays (songplay_id, start_time, user_id, session_id, item_in_session, song_title)
-         SELECT songplay_id, start_time, 2, 2, item, repeat('x', 800) FROM {ns}.songplays, generate_series(1, 8000) item;
+         SELECT songplay_id, start_time, 2, 2, item, repeat('x', 800) FROM {ns}.songplays, generate_series(1, 16000) item;
          SELECT {ns}.make_room('2018-11-10Z')",
     );
     let days = "SELECT extract(day FROM upper(span) - lower(span))::int FROM {ns}.partitions() ORDER BY span";
-    assert_eq!(json!(postgres.query(days)), json!([[1], [1], [4], [4]]));
+    assert_eq!(json!(postgres.query(days)), json!([[1], [1], [2], [2]]));
 }
 
 #[test]

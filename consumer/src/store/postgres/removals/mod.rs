@@ -186,10 +186,12 @@ pub async fn carried(client: &Client, namespace: &Namespace) -> Result<Vec<Carri
         .collect())
 }
 
-/// Fails with [`Moved`] if a removal is recorded that is not among these. The lock keeps any from being added meanwhile.
+/// Fails with [`Moved`] unless just these are recorded: another member may have added one, or a restore lost one.
+///
+/// The namespace's lock keeps any from being added before the transaction ends.
 pub async fn require_known(transaction: &Transaction<'_>, known: &Removals) -> Result<()> {
     let ids: Vec<&str> = known.list().iter().map(|removal| removal.id.as_str()).collect();
-    let sql = "SELECT FROM removals WHERE id NOT IN (SELECT unnest($1)) LIMIT 1";
-    ensure!(transaction.query_typed_opt(sql, &[(&ids, Type::TEXT_ARRAY)]).await?.is_none(), Moved);
+    let sql = "SELECT count(*) = cardinality($1) AND bool_and(id IN (SELECT unnest($1))) IS NOT FALSE FROM removals";
+    ensure!(transaction.query_typed_one(sql, &[(&ids, Type::TEXT_ARRAY)]).await?.get::<_, bool>(0), Moved);
     Ok(())
 }
