@@ -116,10 +116,10 @@ impl Postgres {
 
     async fn begin_removing(&mut self, removals: &Removals) -> Result<Transaction<'_>> {
         let transaction = self.begin_writing(Lock::Exclusive).await?;
-        // The planner must see the times to skip partitions, and have room to hash a long list of users.
-        transaction
-            .batch_execute("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL work_mem = '256MB'")
-            .await?;
+        // The planner must see the times to skip partitions, read them in order, and have room to hash many users.
+        let setup = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_bitmapscan = off;
+                     SET LOCAL work_mem = '256MB'";
+        transaction.batch_execute(setup).await?;
         require_known(&transaction, removals).await?;
         Ok(transaction)
     }
