@@ -49,6 +49,7 @@ pub const REDSHIFT: &[Definition] = definitions!("redshift", ".sql":
 pub const CASSANDRA: &[Definition] = definitions!("cassandra", ".cql":
     "schema_version" since 1, "positions" since 1,
     "session_library" since 1, "user_session_library" since 1, "song_listeners" since 1,
+    "user_sessions" since 2, "user_notes" since 2, "note_changes" since 2, "removals" since 2,
 );
 
 /// These two bring format 1's tables to the present format. Running either twice is harmless.

@@ -89,7 +89,7 @@ impl Table {
 
     /// The key column that holds the event's time, if each row belongs to one instant.
     pub fn event_time_column(&self) -> Option<usize> {
-        self.columns[..self.key_len].iter().position(|&(_, column)| column == Type::Time)
+        self.columns[..self.key_len].iter().position(|&(name, column)| column == Type::Time && name != "day")
     }
 
     /// Gives `take` the row that the record calls for, if there is one. `link` is the song that its play matches.

@@ -76,6 +76,7 @@ impl Loader {
         let now_ms = jiff::Timestamp::now().as_millisecond();
         let stamp = to.next_stamp(message.kafka_time, now_ms, source.partition, *partitions);
         let Load { batch, tally, dead_letters, dead_letter_bytes, .. } = &mut self.load;
+        batch.set_source(source.id());
         tally.first_sent_ms = tally.first_sent_ms.into_iter().chain(message.kafka_time).min();
 
         let record = match self.filter.admit(source.kind, message) {

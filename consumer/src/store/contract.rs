@@ -62,6 +62,8 @@ pub struct Progress {
     /// While late songs have yet to reach older plays, the earlier positions whose effects are complete. Most stores
     /// do that in the same write, and so never have any.
     pub settled: Option<Positions>,
+    /// An earlier release wrote last, so the [summaries](sparkify_schemas::tables::SUMMARIES) are as it kept them.
+    pub has_old_summaries: bool,
     /// One for each removal that the store has recorded.
     pub removals: Vec<Carried>,
 }

@@ -26,6 +26,11 @@ impl Source {
         topic_label(self.kind)
     }
 
+    /// A digest that tells it from the other sources of its kind. It is stored, so its recipe may never change.
+    pub fn id(&self) -> u32 {
+        (xxh3_64_with_seed(self.topic_id.as_bytes(), 0) as u32).wrapping_add_signed(self.partition)
+    }
+
     pub fn stored(topic: &str, topic_id: String, partition: i32) -> Source {
         Source { kind: if topic == topic_label(Kind::Song) { Kind::Song } else { Kind::Event }, topic_id, partition }
     }

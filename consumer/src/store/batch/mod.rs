@@ -25,6 +25,7 @@ pub struct Batch {
     pub removals: Arc<Removals>,
     /// The plays that were forgotten or retracted, for a store whose [`Profile`](super::contract::Profile) asks.
     pub removed_plays: Vec<PackedPlay>,
+    source: u32,
     other_bytes: usize,
 }
 
@@ -34,6 +35,8 @@ pub struct PackedPlay {
     pub key: PlayKey,
     /// See [`crate::store::position::Position::next_stamp`].
     pub stamp: i64,
+    /// See [`crate::store::position::Source::id`].
+    pub source: u32,
     received_ts: Option<NonZeroI64>,
     pub song: TextId,
     optional: [Option<TextId>; 7],
@@ -42,6 +45,11 @@ pub struct PackedPlay {
 }
 
 impl Batch {
+    /// Says where the plays come from that are added from now on.
+    pub fn set_source(&mut self, id: u32) {
+        self.source = id;
+    }
+
     pub fn add_play(&mut self, play: &Play, stamp: i64) {
         let Play { key, song, artist, length, first_name, last_name, gender, level, location, user_agent, .. } = play;
         let optional = [artist, first_name, last_name, gender, level, location, user_agent];
@@ -49,6 +57,7 @@ impl Batch {
             key: *key,
             received_ts: play.received_ts.and_then(NonZeroI64::new),
             stamp,
+            source: self.source,
             song: self.texts.id(song),
             optional: optional.map(|text| text.as_deref().map(|text| self.texts.id(text))),
             length: length.unwrap_or(f64::NAN),
@@ -120,6 +129,11 @@ impl PackedPlay {
             location: texts.borrow(location),
             user_agent: texts.borrow(user_agent),
         }
+    }
+
+    pub fn names(&self) -> [Option<TextId>; 2] {
+        let [_, first_name, last_name, ..] = self.optional;
+        [first_name, last_name]
     }
 
     pub fn match_key<'a>(&self, texts: &'a Texts) -> Option<MatchKey<'a>> {

@@ -1,28 +1,45 @@
 //! The query tables. Rows are written blind, ordered by their records' stamps, and the position follows them.
+//!
+//! [`rules`] states how the listeners follow corrections, [`removals`] how rows are taken out, and [`upgrade`] how an
+//! earlier release's tables are taken over.
 
 mod connect;
+mod erase;
+mod expiry;
+mod mend;
+mod notes;
 mod packing;
 mod plays;
 mod positions;
 mod questions;
+mod removals;
 mod replication;
+mod revise;
 mod routes;
+mod rules;
 mod schema;
+mod sending;
+mod stored;
+mod upgrade;
+mod users;
 mod values;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
+use scylla::client::pager::TypedRowStream;
 use scylla::client::session::Session;
 use scylla::deserialize::row::DeserializeRow;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::Row;
-use sparkify_schemas::{Table, Value, tables};
+use sparkify_schemas::{Table, tables};
 
 pub use self::connect::{Options, Settings};
 pub use self::schema::{script, upgrade_script};
-use self::values::Stamped;
+use self::plays::Writing;
+use self::removals::Terms;
+use self::users::Users;
 use crate::store::batch::Batch;
 use crate::store::contract::{Admin, Auditor, Mend, Profile, Progress, Pulse, Tracked, Visit, Writer, Written};
 use crate::store::position::{Advance, Extents};
@@ -30,11 +47,11 @@ use crate::store::quality::Quality;
 
 pub const PROFILE: Profile = Profile {
     name: "cassandra",
-    tables: &[tables::SESSION_LIBRARY, tables::USER_SESSION_LIBRARY, tables::SONG_LISTENERS],
+    tables: &[tables::SESSION_LIBRARY, tables::SONG_LISTENERS, tables::USER_SESSION_LIBRARY, tables::USER_SESSIONS],
     batch_bytes: 12 << 20,
     has_sole_writer: false,
     prefers_whole_sessions: true,
-    takes_removed_plays: false,
+    takes_removed_plays: true,
 };
 
 /// Requests under way at once.
@@ -46,11 +63,17 @@ pub struct Cassandra {
     /// Beats with each answer.
     pulse: Pulse,
     prepared: std::cell::RefCell<hashbrown::HashMap<String, PreparedStatement>>,
+    users: Users,
+}
+
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }
 
 impl Cassandra {
     fn new(session: Session, settings: &Settings) -> Cassandra {
-        Cassandra { session, settings: settings.clone(), pulse: Pulse::default(), prepared: Default::default() }
+        let (pulse, prepared, users) = Default::default();
+        Cassandra { session, settings: settings.clone(), pulse, prepared, users }
     }
 
     fn keyspace(&self) -> &str {
@@ -72,24 +95,25 @@ impl Cassandra {
         Ok(statement)
     }
 
+    async fn execute(&self, cql: String, values: impl SerializeRow) -> Result<()> {
+        self.session.execute_unpaged(&self.statement(cql).await?, values).await?;
+        Ok(())
+    }
+
     async fn select<R>(&self, cql: String, values: impl SerializeRow) -> Result<Vec<R>>
+    where
+        R: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + 'static,
+    {
+        Ok(self.stream(cql, values).await?.try_collect().await?)
+    }
+
+    async fn stream<R>(&self, cql: String, values: impl SerializeRow) -> Result<TypedRowStream<R>>
     where
         R: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + 'static,
     {
         let pages = self.session.execute_iter(self.statement(cql).await?, values).await?;
         self.pulse.beat();
-        Ok(pages.rows_stream()?.try_collect().await?)
-    }
-
-    async fn insert(&self, table: &Table) -> Result<PreparedStatement> {
-        let (columns, marks) = (table.names().join(", "), vec!["?"; table.columns.len()].join(", "));
-        let name = self.qualified(table.name);
-        self.statement(format!("INSERT INTO {name} ({columns}) VALUES ({marks}) USING TIMESTAMP ?")).await
-    }
-
-    async fn each(&self, statement: PreparedStatement, rows: &[Vec<Value<'_>>], stamp: i64) -> Result<()> {
-        let requests = stream::iter(rows).map(|row| self.session.execute_unpaged(&statement, Stamped { row, stamp }));
-        Ok(requests.buffer_unordered(IN_FLIGHT).try_for_each(async |_| Ok(())).await?)
+        Ok(pages.rows_stream()?)
     }
 }
 
@@ -98,25 +122,53 @@ impl Tracked for Cassandra {
     async fn progress(&mut self) -> Result<Progress> {
         let found = self.find().await?;
         found.require_all(&self.settings.namespace)?;
-        Ok(Progress { positions: self.read_positions(&found).await?, ..Progress::default() })
+        let stored = self.read_rows(!found.needs_upgrade()).await?;
+        Ok(Progress {
+            has_old_summaries: found.needs_upgrade() || stored.values().any(|stored| !stored.is_ours),
+            positions: stored.into_iter().map(|(source, stored)| (source, stored.position)).collect(),
+            removals: if found.has("removals") { self.carried().await? } else { Vec::new() },
+            ..Progress::default()
+        })
     }
 }
 
 #[async_trait(?Send)]
 impl Writer for Cassandra {
     async fn prepare(&mut self, _: &Extents) -> Result<()> {
+        self.users = Users::default();
         self.create_and_upgrade().await?;
+        self.fill_summaries_if_due().await?;
         self.warn_of_few_replicas();
         Ok(())
     }
 
     async fn write(&mut self, mut batch: Batch, advances: &[Advance]) -> Result<Written> {
-        let written = self.write_plays(&mut batch).await?;
+        let terms = Terms::new(&batch.removals, now_ms());
+        batch.plays.iter_mut().chain(&mut batch.removed_plays).for_each(|play| play.stamp += terms.shift);
+        let mut written = Written::default();
+        if !batch.plays.is_empty() || !batch.removed_plays.is_empty() {
+            self.outrank(&batch, &self.require_current(&terms).await?, &terms).await?;
+            // What is known of the users is lost with a write that fails.
+            let mut users = std::mem::take(&mut self.users);
+            let mut writing =
+                Writing { store: self, users: &mut users, texts: &batch.texts, terms: &terms, first_repeated: None };
+            written = writing.write(&mut batch.plays).await?;
+            if let Some(stamp) = writing.first_repeated {
+                self.fill_summaries_after_a_repeat(stamp).await?;
+            }
+            self.users = users;
+            // A removal that was recorded meanwhile may have passed these rows by.
+            self.require_current(&terms).await?;
+        }
         self.advance(advances).await?;
         Ok(written)
     }
 
     async fn upkeep(&mut self, _: bool) -> Result<Written> {
+        if self.read_rows(true).await?.values().any(|stored| !stored.is_ours) {
+            self.fill_summaries_if_due().await?;
+            self.users = Users::default();
+        }
         Ok(Written::default())
     }
 
@@ -128,8 +180,12 @@ impl Writer for Cassandra {
 #[async_trait(?Send)]
 impl Auditor for Cassandra {
     async fn scan(&mut self, table: &'static Table, visit: &mut Visit<'_>) -> Result<()> {
+        // The earlier format lacks one.
+        if !self.find().await?.has(table.name) {
+            return Ok(());
+        }
         let cql = format!("SELECT {} FROM {}", table.names().join(", "), self.qualified(table.name));
-        let mut rows = self.session.execute_iter(self.statement(cql).await?, ()).await?.rows_stream::<Row>()?;
+        let mut rows = self.stream::<Row>(cql, ()).await?;
         while let Some(row) = rows.try_next().await? {
             visit(&values::of_row(&row)?)?;
         }
@@ -141,23 +197,23 @@ impl Auditor for Cassandra {
     }
 
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()> {
-        self.find().await?.require_upgraded()?;
-        let (table, stamp) = (mend.table, self.reserve_stamp(mend.positions).await?);
-        // DELETE takes its timestamp before the key, so it goes in the text.
-        let key = table.names()[..table.key_len].join(" = ? AND ");
-        let cql = format!("DELETE FROM {} USING TIMESTAMP {stamp} WHERE {key} = ?", self.qualified(table.name));
-        self.each(self.statement(cql).await?, &mend.delete, stamp).await?;
-        self.each(self.insert(table).await?, &mend.put, stamp).await
+        self.make_repair(mend).await
     }
 }
 
 #[async_trait(?Send)]
 impl Admin for Cassandra {
     async fn clear(&mut self) -> Result<()> {
+        let found = self.find().await?;
         // Positions go first: if this is cut short, they claim nothing that is gone.
-        self.rewind_positions().await?;
-        for table in PROFILE.tables.iter().map(|table| table.name).chain(["positions"]) {
+        self.rewind_positions(!found.needs_upgrade()).await?;
+        let tables = PROFILE.tables.iter().map(|table| table.name).chain(["user_notes", "positions"]);
+        for table in tables.filter(|table| found.has(table)) {
             self.session.query_unpaged(format!("TRUNCATE {}", self.qualified(table)), ()).await?;
+        }
+        if !found.needs_upgrade() {
+            self.expect_repeats().await?;
+            self.stop_outranking_expired_plays().await?;
         }
         Ok(())
     }

@@ -21,7 +21,9 @@ pub fn script(settings: &Settings) -> String {
 /// What the first start on tables of the earlier format would run, likewise.
 pub fn upgrade_script(namespace: &Namespace) -> String {
     let keyspace = namespace.as_str();
-    format!("{}\n{}\n", ddl::fill(CASSANDRA_UPGRADE, keyspace), record_version(keyspace))
+    let added = CASSANDRA.iter().filter(|table| table.since == SCHEMA_VERSION);
+    let tables: String = added.map(|table| table.statements(keyspace) + "\n").collect();
+    format!("{}\n{tables}{}\n", ddl::fill(CASSANDRA_UPGRADE, keyspace), record_version(keyspace))
 }
 
 fn create_keyspace(keyspace: &str, replicas: &str) -> String {
@@ -80,11 +82,17 @@ impl Cassandra {
     /// There is no transaction, so the steps are ordered such that the next start finishes what a kill interrupts.
     async fn make_ready(&self, found: &Found) -> Result<()> {
         let keyspace = self.keyspace();
-        if found.has("positions") && found.needs_upgrade() {
-            self.define(ddl::fill(CASSANDRA_UPGRADE, keyspace)).await?;
+        if found.needs_upgrade() {
+            let is_there = |cql: &&str| found.ours.iter().any(|table| cql.contains(&format!(".{} ", table.name)));
+            for cql in ddl::fill(CASSANDRA_UPGRADE, keyspace).lines().filter(is_there) {
+                self.define(cql.into()).await?;
+            }
         }
         if found.has("positions") && found.has_lost_a_table() {
-            self.rewind_positions().await?;
+            self.rewind_positions(true).await?;
+            if found.has("schema_version") {
+                self.expect_repeats().await?;
+            }
         }
         let cql = "SELECT keyspace_name FROM system_schema.keyspaces WHERE keyspace_name = ?";
         let makes_keyspace = self.select::<(String,)>(cql.into(), (keyspace,)).await?.is_empty();
