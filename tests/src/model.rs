@@ -17,7 +17,9 @@ type Identity = [i64; 4];
 pub struct Model {
     plays: BTreeMap<Identity, Value>,
     songs: BTreeMap<String, Value>,
-    listeners: BTreeMap<(String, i64), Row>,
+    /// For each play, its latest record's place among all those of plays.
+    arrivals: BTreeMap<Identity, usize>,
+    records_of_plays: usize,
     /// Every record, repeats included.
     sent_events: Vec<Value>,
     sent_songs: Vec<Value>,
@@ -45,9 +47,8 @@ impl Model {
             |event: &&Value| event["page"] == "NextSong" || (event["page"].is_null() && !event["song"].is_null());
         for play in events.iter().filter(is_play) {
             let identity = ["ts", "userId", "sessionId", "itemInSession"].map(|field| integer(&play[field]).unwrap());
-            let (song, user) = (text(&play["song"]).unwrap(), identity[1]);
-            let listener = json!([song, user, text(&play["firstName"]), text(&play["lastName"])]);
-            self.listeners.insert((song, user), listener);
+            self.records_of_plays += 1;
+            self.arrivals.insert(identity, self.records_of_plays);
             self.plays.insert(identity, play.clone());
         }
     }
@@ -98,11 +99,23 @@ impl Model {
                     json!([user, session, item, ts, artist, song, first, last])
                 })
                 .collect(),
-            Table::SongListeners => self.listeners.values().cloned().collect(),
+            Table::SongListeners => self.listeners(),
+            Table::UserSessions => {
+                let sessions = plays.map(|(&[ts, user, session, _], _)| [user, ts - ts % 86_400_000, session]);
+                sessions.collect::<std::collections::BTreeSet<_>>().into_iter().map(|row| json!(row)).collect()
+            }
             Table::StagingEvents => self.sent_events.iter().map(|event| staging::row(table.columns(), event)).collect(),
             Table::StagingSongs => self.sent_songs.iter().map(|song| staging::row(table.columns(), song)).collect(),
             Table::Archive => self.sent_events.iter().chain(&self.sent_songs).map(|record| json!([record])).collect(),
         }
+    }
+
+    fn listeners(&self) -> Vec<Row> {
+        let mut plays: Vec<_> = self.plays.iter().collect();
+        plays.sort_by_key(|(identity, _)| self.arrivals[*identity]);
+        let latest: BTreeMap<_, _> = plays.into_iter().map(|(it, play)| ((text(&play["song"]), it[1]), play)).collect();
+        let rows = latest.into_iter();
+        rows.map(|((song, user), play)| json!([song, user, text(&play["firstName"]), text(&play["lastName"])])).collect()
     }
 
     fn songplays(&self) -> Vec<Row> {

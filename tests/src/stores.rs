@@ -38,7 +38,7 @@ impl Store {
                 Table::StagingSongs,
                 Table::Archive,
             ],
-            Self::Cassandra => &[Table::SessionLibrary, Table::UserSessionLibrary, Table::SongListeners],
+            Self::Cassandra => &[Table::SessionLibrary, Table::UserSessionLibrary, Table::SongListeners, Table::UserSessions],
         }
     }
 }
@@ -53,6 +53,7 @@ pub enum Table {
     SessionLibrary,
     UserSessionLibrary,
     SongListeners,
+    UserSessions,
     StagingEvents,
     StagingSongs,
     Archive,
@@ -102,6 +103,7 @@ impl Table {
                 ("user_session_library", "userid, sessionid, iteminsession, ts, artist, song, firstname, lastname")
             }
             Self::SongListeners => ("song_listeners", "song, userid, firstname, lastname"),
+            Self::UserSessions => ("user_sessions", "userid, day, sessionid"),
             Self::StagingEvents => ("staging_events", staging::EVENT_COLUMNS),
             Self::StagingSongs => ("staging_songs", staging::SONG_COLUMNS),
             Self::Archive => ("archive", "value"),

@@ -78,6 +78,9 @@ impl Audit<'_> {
         let mut work: Vec<_> = topics
             .map(|(topic, account)| format!("{} records on {topic} that are not stored yet", grouped(account.pending)))
             .collect();
+        if self.stored.has_old_summaries {
+            work.push("user_sessions, and the listeners of corrected plays, until a consumer has upgraded them".into());
+        }
         if self.stored.settled.is_some() {
             work.push("the ids of plays that late songs have yet to reach".into());
         }

@@ -24,6 +24,8 @@ pub enum Claim {
     Derived,
     /// A record at or past the store's position calls for it, and may or may not have been written yet.
     Pending,
+    /// A version of a play that does not stand would call for it. That is no call, but it is a reason to judge the row.
+    Replaced,
 }
 
 /// Who says that the row should be so, and how far that goes.

@@ -133,8 +133,8 @@ impl Audit<'_> {
         };
         let link = self.songs.catalogue.link(key);
         for (index, table) in self.profile.tables.iter().enumerate() {
-            // Those rows follow from the whole catalogue, and are entered once that is known.
-            if matches!(table.winner, Winner::LowestSong) {
+            // Those rows follow from the whole catalogue or from the plays that stand, and are entered once that is known.
+            if matches!(table.winner, Winner::LowestSong) || sparkify_schemas::tables::SUMMARIES.contains(table) {
                 continue;
             }
             let mut outcome = Ok(());

@@ -4,14 +4,15 @@ use std::fs::File;
 use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
-use sparkify_schemas::tables::SONGS;
+use sparkify_schemas::tables::{SONGS, SUMMARIES};
 use sparkify_schemas::{Link, Needs, Period, Table, Value, Winner};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Claim, Entry, Witness, encode};
+use super::summaries::PLAYS;
 
 const RECORDS_PER_BUCKET: u64 = 60_000;
-/// Both sets of buckets together stay within the usual limit of open files.
+/// No store fills more than two sets of buckets, which together stay within the usual limit of open files.
 const MOST_BUCKETS: u64 = 400;
 
 pub struct Ledger {
@@ -22,6 +23,8 @@ pub struct Ledger {
     /// The rows of `songs` are judged first, since they decide what the other tables must hold.
     pub songs: Buckets,
     pub others: Buckets,
+    /// These are judged last: see [`super::summaries`].
+    pub summaries: Buckets,
     key: Vec<u8>,
     row: Vec<u8>,
     scratch: Vec<u8>,
@@ -40,7 +43,9 @@ pub fn no_room() -> String {
 impl Ledger {
     pub fn new(tables: &'static [&'static Table], period: Period, keeps_rows: bool, size: Size) -> Result<Ledger> {
         let (songs, others) = (Buckets::new(size.songs)?, Buckets::new(size.songs + size.events)?);
-        Ok(Ledger { tables, period, keeps_rows, songs, others, key: Vec::new(), row: Vec::new(), scratch: Vec::new() })
+        let summaries = Buckets::new(if tables.contains(&PLAYS) { size.events } else { 0 })?;
+        let (key, row, scratch) = Default::default();
+        Ok(Ledger { tables, period, keeps_rows, songs, others, summaries, key, row, scratch })
     }
 
     pub fn add_stored(&mut self, table: usize, values: &[Value]) -> Result<()> {
@@ -52,7 +57,7 @@ impl Ledger {
 
     pub fn add(&mut self, index: usize, values: &[Value], witness: Witness) -> Result<()> {
         let table = self.tables[index];
-        if !witness.is_in_period && table.event_time_column().is_some() {
+        if !witness.is_in_period && table.event_time_column().is_some() && table != PLAYS {
             return Ok(());
         }
         let link_columns = if table.needs() == Needs::Link { Link::COLUMNS } else { 0 };
@@ -67,12 +72,17 @@ impl Ledger {
         };
         encode(&values[..table.key_len], &mut self.key)?;
         self.row.clear();
-        if table == SONGS || self.keeps_rows && matches!(witness.claim, Claim::Expected(_) | Claim::Derived) {
+        let may_be_put = self.keeps_rows && matches!(witness.claim, Claim::Expected(_) | Claim::Derived);
+        if table == SONGS || table == PLAYS || may_be_put {
             encode(values, &mut self.row)?;
         }
         let entry = Entry { table: index, key: &self.key, witness, rank, content, link, row: &self.row };
         encode(&entry, &mut self.scratch)?;
-        let Buckets(buckets) = if table == SONGS { &mut self.songs } else { &mut self.others };
+        let Buckets(buckets) = match table {
+            _ if table == SONGS => &mut self.songs,
+            _ if SUMMARIES.contains(&table) => &mut self.summaries,
+            _ => &mut self.others,
+        };
         let bucket = xxh3_64(&self.key) % buckets.len() as u64;
         buckets[bucket as usize].write_all(&self.scratch).with_context(no_room)
     }

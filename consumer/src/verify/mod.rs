@@ -10,6 +10,7 @@ mod findings;
 mod ledger;
 mod repairs;
 mod songs;
+mod summaries;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ use std::mem::take;
 
 use anyhow::{Result, ensure};
 use sparkify_runtime::Cluster;
-use sparkify_schemas::tables::SONGS;
+use sparkify_schemas::tables::{SONGS, SUMMARIES};
 use sparkify_schemas::{Kind, Period, Table, Winner};
 
 use self::entry::{Claim, Entry, Witness, decode};
@@ -115,6 +116,8 @@ pub async fn audit(
     audit.expect(Kind::Event).await?;
     let others = take(&mut audit.ledger.others);
     audit.compare(others)?;
+    let summaries = take(&mut audit.ledger.summaries);
+    audit.compare(summaries)?;
     audit.repair(store).await?;
     Ok(audit.conclude())
 }
@@ -154,10 +157,14 @@ impl Audit<'_> {
             Verdict::Missing(_) | Verdict::Different(_) | Verdict::Extra if self.is_changing_artist(table, key)? => {
                 Verdict::InFlight
             }
+            verdict if SUMMARIES.contains(&table) => summaries::allow_for_changes(entries, verdict),
             verdict => verdict,
         };
         if table == SONGS {
             self.songs.add(entries, verdict)?;
+        }
+        if table == summaries::PLAYS {
+            self.expect_summaries(entries, verdict)?;
         }
         if !entries.iter().any(|entry| entry.witness.is_in_period) {
             return Ok(());

@@ -65,7 +65,7 @@ pub fn winners<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<&'e Entry<'a>> {
     let origin = |entry: &Entry| match entry.claim() {
         Claim::Expected(origin) => Some(origin),
         Claim::Derived => Some(Origin { generation: 0, source: 0, offset: 0 }),
-        Claim::Stored | Claim::Pending => None,
+        Claim::Stored | Claim::Pending | Claim::Replaced => None,
     };
     let mut versions: Vec<_> = entries.iter().filter_map(|entry| Some((entry, origin(entry)?))).collect();
     let best = versions.iter().map(|(version, origin)| (version.rank, origin.generation)).max();

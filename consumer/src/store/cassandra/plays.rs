@@ -123,13 +123,15 @@ impl Writing<'_> {
                 versions.clear();
                 versions.extend(records.iter().map(|play| version(play, self.texts)));
                 versions.extend(stored.get(&records[0].key).map(Version::borrow));
-                let doubted = rules::doubted(&versions, known.is_shared());
+                if !rules::is_in_doubt(&versions, known.is_shared()) {
+                    continue;
+                }
+                doubts.append(&mut versions);
                 // A shared user's doubts are always looked at.
-                if !doubted.is_empty() && !known.is_shared() {
+                if !known.is_shared() {
                     known.revised = known.revised.max(records[0].stamp);
                     revised.insert(user, known.revised);
                 }
-                doubts.extend(doubted);
             }
         }
         self.store.mark(revised.into_iter().map(|(user, stamp)| (user, Mark::Revised, stamp))).await?;

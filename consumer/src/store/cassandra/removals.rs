@@ -159,10 +159,10 @@ impl Cassandra {
         Ok(self.read_recorded().await?.into_iter().map(carried).collect())
     }
 
-    /// Fails if the store has recorded a removal that the terms do not know, or has finished the one that they serve.
+    /// Fails if the store has recorded other removals than the terms know, or has finished the one that they serve.
     pub(super) async fn require_current(&self, terms: &Terms) -> Result<Vec<Recorded>> {
         let recorded = self.read_recorded().await?;
-        ensure!(recorded.iter().all(|it| terms.known.contains(&it.id)), Moved);
+        ensure!(recorded.len() == terms.known.len() && recorded.iter().all(|it| terms.known.contains(&it.id)), Moved);
         let is_overtaken = |it: &Recorded| it.finished_ms.is_some() && terms.step_of.as_ref() == Some(&it.id);
         ensure!(!recorded.iter().any(is_overtaken), Overtaken);
         Ok(recorded)
@@ -217,8 +217,7 @@ impl Cassandra {
         let mut at_risk: Vec<Version<&str>> = Vec::new();
         let first_stamp = batch.removed_plays.iter().map(|play| play.stamp).min().unwrap_or(i64::MAX);
         for removal in batch.removals.list() {
-            // One that the store has yet to record is being recorded now.
-            let recorded_ms = recorded.iter().find(|it| it.id == removal.id).map_or(now_ms(), |it| it.recorded_ms);
+            let recorded_ms = recorded.iter().find(|it| it.id == removal.id).map_or(0, |it| it.recorded_ms);
             let last_stamp = (recorded_ms + CLOCK_MARGIN_MS) * 1000;
             if first_stamp > last_stamp || recorded_ms + LONGEST_FREEZE_MS < terms.expiry.now_ms {
                 continue;

@@ -91,11 +91,11 @@ impl Known {
     }
 }
 
-/// Step 1 for one play: those of its versions, in the batch and in the store, that must be noted.
-pub fn doubted<'a>(versions: &[Version<&'a str>], is_shared: bool) -> Vec<Version<&'a str>> {
-    let is_in_doubt = is_shared || versions.iter().any(|version| version.song != versions[0].song);
-    // The winner is among them, since versions with one stamp may blend. A doubt that stands costs nothing later.
-    if is_in_doubt { versions.to_vec() } else { Vec::new() }
+/// Step 1 for one play: whether its versions, those of the batch and that of the store, must be noted.
+///
+/// All are noted, since another member may change which one wins. A doubt about one that stands is passed over later.
+pub fn is_in_doubt(versions: &[Version<&str>], is_shared: bool) -> bool {
+    is_shared || versions.iter().any(|version| version.song != versions[0].song)
 }
 
 /// One user's summary rows that must be worked out again.
