@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 use sparkify_tests::records::{jumble, play, song, with};
 use sparkify_tests::{Model, Pipeline, Store, Table, public_data, wait_until};
 
+use crate::listeners::{assert_stores, titled};
+
 const VERSION: &str = "SELECT max(version) FROM {ns}.schema_version";
 
 fn filled_by_the_release(pipeline: &Pipeline, sinks: &str) -> Model {
@@ -108,6 +110,34 @@ fn a_released_consumer_that_still_runs_writes_nothing_more() {
     pipeline.consumer(&["--until-caught-up", "--sink", "postgres"]).succeed();
     model.add_events(&later);
     pipeline.assert_store_matches(Store::Postgres, &model);
+}
+
+#[test]
+fn cassandras_summaries_are_put_right_again_when_a_released_consumer_writes_after_the_upgrade() {
+    let pipeline = Pipeline::new();
+    let mut model = filled_by_the_release(&pipeline, "cassandra");
+    assert_stores(&pipeline, &model);
+    let cassandra = pipeline.cassandra();
+    for (round, moves_its_position) in [(1, true), (2, false)] {
+        let later = [titled(play(90 + round, 1, 0), "Replaced", "Name"), play(90 + round, 1, 0)];
+        let positions = cassandra.query("SELECT JSON * FROM {ns}.positions");
+        pipeline.send_events(&later);
+        model.add_events(&later);
+        // It stands for one that was frozen after its last look at the version.
+        let version = cassandra.query("SELECT JSON * FROM {ns}.schema_version WHERE version = 2");
+        cassandra.execute("DELETE FROM {ns}.schema_version WHERE version = 2");
+        pipeline.released_consumer(&["--until-caught-up", "--sink", "cassandra"]).succeed();
+        let restore = |table: &str, rows: &[Value]| {
+            for row in rows {
+                cassandra.execute(&format!("INSERT INTO {{ns}}.{table} JSON '{}'", row[0].as_str().unwrap()));
+            }
+        };
+        restore("schema_version", &version);
+        if !moves_its_position {
+            restore("positions", &positions);
+        }
+        assert_stores(&pipeline, &model);
+    }
 }
 
 #[test]

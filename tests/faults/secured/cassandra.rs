@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod};
 use scylla::client::session::OpenSsl010Config;
 use scylla::client::session_builder::SessionBuilder;
-use sparkify_tests::{Cassandra, Pipeline, Program, Store, block_on, eventually};
+use serde_json::json;
+use sparkify_tests::records::{play, with};
+use sparkify_tests::{Cassandra, Model, Pipeline, Program, Store, block_on, eventually};
 use xtask::ports;
 use xtask::scratch::Scratch;
 use xtask::servers::{Options, cassandra};
@@ -40,11 +42,11 @@ fn a_role_that_cannot_create_signs_in_over_tls_and_is_told_why_not() {
     let node = cassandra::cluster(scratch.path(), 1, ports::free().unwrap(), &options).unwrap().remove(0);
     node.start().unwrap();
     let pipeline = Pipeline::new();
-    let model = send_sample(&pipeline);
+    let mut model = send_sample(&pipeline);
     let administrator = administrator(node.address(), &keys, &pipeline.namespace);
     administrator.execute(&format!("CREATE ROLE loader WITH LOGIN = true AND PASSWORD = '{PASSWORD}'"));
 
-    let consumer = || -> Program {
+    let sign_in = |consumer: Program| -> Program {
         let settings = [
             ("SPARKIFY_CASSANDRA", &*node.address().to_string()),
             ("SPARKIFY_CASSANDRA_USER", "loader"),
@@ -52,21 +54,44 @@ fn a_role_that_cannot_create_signs_in_over_tls_and_is_told_why_not() {
             ("SPARKIFY_CASSANDRA_CA", "ca.crt"),
             ("SPARKIFY_CASSANDRA_CERT", "loader.pem"),
         ];
-        let consumer = pipeline.consumer(&["--sink", "cassandra"]).current_dir(keys.path(""));
+        let consumer = consumer.current_dir(keys.path(""));
         settings.into_iter().fold(consumer, |consumer, (name, value)| consumer.env(name, value))
     };
+    let consumer = || sign_in(pipeline.consumer(&["--sink", "cassandra"]));
     assert_refused(consumer(), "consumer schema cassandra");
 
-    let script = pipeline.consumer(&["schema", "cassandra", "--cassandra-replication", "1"]).succeed().stdout;
-    script.split(";\n").filter(|cql| !cql.trim().is_empty()).for_each(|cql| administrator.execute(cql));
-    administrator.execute("GRANT SELECT ON KEYSPACE {ns} TO loader");
-    administrator.execute("GRANT MODIFY ON KEYSPACE {ns} TO loader");
-    finish(consumer().arg("--until-caught-up")).expect_status(0);
-    for &table in Store::Cassandra.tables() {
-        let found = administrator.query(&format!("SELECT {} FROM {{ns}}.{}", table.columns(), table.name()));
-        let expected = model.rows(table);
-        assert!(found.len() == expected.len() && expected.iter().all(|row| found.contains(row)), "{table:?} differs");
-    }
+    let run_script = |flags: &[&str]| {
+        let script = pipeline.consumer(&["schema", "cassandra"]).args(flags).succeed().stdout;
+        script.split(";\n").filter(|cql| !cql.trim().is_empty()).for_each(|cql| administrator.execute(cql));
+    };
+    let grant = || {
+        administrator.execute("GRANT SELECT ON KEYSPACE {ns} TO loader");
+        administrator.execute("GRANT MODIFY ON KEYSPACE {ns} TO loader");
+    };
+    let assert_catches_up = |model: &Model| {
+        finish(consumer().arg("--until-caught-up")).expect_status(0);
+        for &table in Store::Cassandra.tables() {
+            let found = administrator.query(&format!("SELECT {} FROM {{ns}}.{}", table.columns(), table.name()));
+            let rows = model.rows(table);
+            assert!(found.len() == rows.len() && rows.iter().all(|row| found.contains(row)), "{table:?} differs");
+        }
+    };
+    run_script(&["--cassandra-replication", "1"]);
+    grant();
+    assert_catches_up(&model);
+
+    // The same role takes over tables of the last release, and fills those that the script adds.
+    administrator.execute("DROP KEYSPACE {ns}");
+    let corrected = [with(play(77, 1, 0), json!({"song": "Replaced"})), play(77, 1, 0)];
+    pipeline.send_events(&corrected);
+    model.add_events(&corrected);
+    let released = sign_in(pipeline.released_consumer(&["--until-caught-up", "--sink", "cassandra"]));
+    finish(released.env("SPARKIFY_CASSANDRA_USER", "cassandra").env("SPARKIFY_CASSANDRA_PASSWORD", "cassandra"))
+        .expect_status(0);
+    grant();
+    assert_refused(consumer(), "consumer schema cassandra --upgrade");
+    run_script(&["--upgrade"]);
+    assert_catches_up(&model);
     assert_runs_discreetly(consumer);
 
     let from_files = consumer().env_remove("SPARKIFY_CASSANDRA_PASSWORD").env("SSL_CERT_FILE", "ca.crt");

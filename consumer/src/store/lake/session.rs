@@ -93,7 +93,7 @@ impl Session {
             }
             settled
         });
-        Progress { positions, settled, removals: Vec::new() }
+        Progress { positions, settled, ..Progress::default() }
     }
 
     pub fn write(&mut self, batch: Batch, advances: &[Advance]) -> Result<Written> {
