@@ -32,10 +32,15 @@ pub enum Order {
 }
 
 impl Removal {
+    /// Where the partition ended, if the cut knows its topic. One that was added later was empty.
+    pub fn end_of(&self, topic_id: &str, partition: i32) -> Option<i64> {
+        Some(self.cut.get(topic_id)?.get(partition as usize).copied().unwrap_or(0))
+    }
+
     /// Whether the message was sent before the order. A topic that the cut does not know is judged by the clock.
     pub fn follows(&self, message: &Message) -> bool {
-        match self.cut.get(message.topic_id) {
-            Some(ends) => ends.get(message.partition as usize).is_some_and(|&end| message.offset < end),
+        match self.end_of(message.topic_id, message.partition) {
+            Some(end) => message.offset < end,
             None => message.kafka_time.is_none_or(|sent| sent < self.issued_ms),
         }
     }

@@ -33,12 +33,12 @@ impl NewestPlays {
     }
 
     /// Reads what the store has had, on a thread of its own. It stops soon after the future is dropped.
-    pub async fn search(mut self, upstream: &Upstream, profile: &'static Profile, stored: Positions) -> Result<Batch> {
+    pub async fn search(mut self, upstream: &Upstream, profile: &'static Profile, stored: &Positions) -> Result<Batch> {
         let (settings, history) = (upstream.cluster.settings().clone(), upstream.history(profile).await?);
+        let events = stored.iter().filter(|(source, _)| source.kind == Kind::Event);
+        let wanted: BTreeMap<_, _> = events.map(|(source, at)| (source.clone(), 0..at.furthest())).collect();
         let (reply, answer) = oneshot::channel();
         std::thread::spawn(move || {
-            let events = stored.iter().filter(|(source, _)| source.kind == Kind::Event);
-            let wanted: BTreeMap<_, _> = events.map(|(source, at)| (source.clone(), 0..at.furthest())).collect();
             let read = Records::visit(&settings, profile, &history, &wanted, |source, part, message| {
                 ensure!(!reply.is_closed(), "nobody waits for the plays any more");
                 self.consider(source, part.generation, message);

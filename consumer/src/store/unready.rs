@@ -27,6 +27,4 @@ macro_rules! unready {
     };
 }
 
-unready!(super::cassandra::Cassandra);
-
 unready!(super::lake::Lake);

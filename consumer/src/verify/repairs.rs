@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
-use sparkify_schemas::Table;
+use sparkify_schemas::{Removals, Table};
 
 use super::entry::decode;
 use super::ledger::no_room;
@@ -36,13 +36,13 @@ impl Repairs {
     }
 
     /// A row is put after those that it refers to, and deleted before them. Returns the number of rows.
-    pub async fn make(self, store: &mut dyn Auditor, positions: &Positions) -> Result<u64> {
+    pub async fn make(self, store: &mut dyn Auditor, positions: &Positions, removals: &Removals) -> Result<u64> {
         let mut count = 0;
         for (&table, spool) in self.tables.iter().zip(self.puts).rev() {
             for rows in spool.into_chunks()? {
                 let rows = rows?;
                 let put = rows.iter().map(|row| decode(row)).collect::<Result<_>>()?;
-                store.mend(&Mend { table, put, delete: Vec::new(), positions }).await?;
+                store.mend(&Mend { table, put, delete: Vec::new(), positions, removals }).await?;
                 count += rows.len() as u64;
             }
         }
@@ -50,7 +50,7 @@ impl Repairs {
             for keys in spool.into_chunks()? {
                 let keys = keys?;
                 let delete = keys.iter().map(|key| decode(key)).collect::<Result<_>>()?;
-                store.mend(&Mend { table, put: Vec::new(), delete, positions }).await?;
+                store.mend(&Mend { table, put: Vec::new(), delete, positions, removals }).await?;
                 count += keys.len() as u64;
             }
         }

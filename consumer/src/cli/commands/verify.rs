@@ -11,10 +11,10 @@ use crate::cli::consent::require_no_members;
 use crate::cli::output::{ReportFormat, Sheet, print, print_json};
 use crate::cli::period::PeriodOptions;
 use crate::ingest::Upstream;
-use crate::store::contract::{Auditor, Profile};
+use crate::store::contract::{Connection, Profile};
 use crate::store::quality::Quality;
 use crate::store::{Store, lake};
-use crate::verify::{Account, Difference, Findings, Proof, Request, TableCounts, audit};
+use crate::verify::{Account, Difference, Findings, Proof, Request, TableCounts, audit, finish_removals};
 
 /// More extra rows than this are unlikely to be slips of the hand.
 const MOST_DELETIONS: u64 = 100;
@@ -104,10 +104,11 @@ async fn check(
     request: Request,
     upstream: &Upstream,
     profile: &'static Profile,
-    store: &mut dyn Auditor,
+    store: &mut dyn Connection,
 ) -> Result<Findings> {
     if options.repair {
         require_no_members(&upstream.cluster, profile)?;
+        finish_removals(upstream, profile, store).await?;
     }
     let found = audit(upstream, profile, store, request).await?;
     // At a gap, the store's position does not say which records it has had.
@@ -115,10 +116,10 @@ async fn check(
         return Ok(found);
     }
     ensure!(
-        found.extra_rows() <= MOST_DELETIONS || options.yes,
+        found.unexplained_extra_rows() <= MOST_DELETIONS || options.yes,
         "a repair would delete {} rows. If `positions` was emptied, they may be history that the topics no longer \
          hold. Look at them with `consumer verify`, and add --yes to delete them",
-        grouped(found.extra_rows())
+        grouped(found.unexplained_extra_rows())
     );
     require_no_members(&upstream.cluster, profile)?;
     let before = audit(upstream, profile, store, Request { repairs: true, ..request }).await?;
@@ -133,6 +134,7 @@ fn summary(options: &Options, found: &Findings) -> &'static str {
         Proof::Proved => "right up to its position",
         Proof::Unproved => "nothing differs, but not all could be proved",
         Proof::Differs if !found.gaps.is_empty() => "stopped at a gap; nothing is repaired until that is accepted",
+        Proof::Differs if !found.unfinished_removals.is_empty() => "has not finished a removal yet; run `consumer --until-caught-up`",
         Proof::Differs if options.repair => "still differs; `consumer rebuild` fills it anew",
         Proof::Differs => "differs from the history; stop its consumers and run `consumer verify --repair`",
     }
@@ -143,9 +145,9 @@ fn text(found: &Findings) -> String {
         [name.into()].into_iter().chain(counts.iter().map(|&count| grouped(count).into())).collect()
     };
     let mut topics =
-        Sheet::new(&["topic", "records", "stored", "duplicate", "not a play", "dead letter", "pending", "missing"]);
-    for (topic, &Account { records, stored, duplicate, not_a_play, dead_letter, pending, missing }) in &found.topics {
-        topics.rows.push(row(topic, &[records, stored, duplicate, not_a_play, dead_letter, pending, missing]));
+        Sheet::new(&["topic", "records", "stored", "duplicate", "not a play", "dead letter", "removed", "pending", "missing"]);
+    for (topic, &Account { records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing }) in &found.topics {
+        topics.rows.push(row(topic, &[records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing]));
     }
     let mut tables = Sheet::new(&["table", "right", "missing", "extra", "different", "unchecked"]);
     for &TableCounts { table, right, missing, extra, different, unchecked, .. } in &found.tables {

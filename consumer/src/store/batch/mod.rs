@@ -29,6 +29,7 @@ pub struct Batch {
     pub removed_plays: Vec<PackedPlay>,
     /// The events that were kept out as past the horizon.
     pub expired: BTreeMap<Source, Expired>,
+    source: u32,
     other_bytes: usize,
 }
 
@@ -38,6 +39,8 @@ pub struct PackedPlay {
     pub key: PlayKey,
     /// See [`crate::store::position::Position::next_stamp`].
     pub stamp: i64,
+    /// See [`crate::store::position::Source::id`].
+    pub source: u32,
     received_ts: Option<NonZeroI64>,
     pub song: TextId,
     optional: [Option<TextId>; 7],
@@ -48,6 +51,11 @@ pub struct PackedPlay {
 impl Batch {
     pub fn filtered_by(removals: Arc<Removals>) -> Batch {
         Batch { removals, ..Batch::default() }
+    }
+
+    /// Says where the plays come from that are added from now on.
+    pub fn set_source(&mut self, id: u32) {
+        self.source = id;
     }
 
     pub fn add_play(&mut self, play: &Play, stamp: i64) {
@@ -74,6 +82,7 @@ impl Batch {
             key: *key,
             received_ts: play.received_ts.and_then(NonZeroI64::new),
             stamp,
+            source: self.source,
             song: self.texts.id(song),
             optional: optional.map(|text| text.as_deref().map(|text| self.texts.id(text))),
             length: length.unwrap_or(f64::NAN),
@@ -145,6 +154,11 @@ impl PackedPlay {
             location: texts.borrow(location),
             user_agent: texts.borrow(user_agent),
         }
+    }
+
+    pub fn names(&self) -> [Option<TextId>; 2] {
+        let [_, first_name, last_name, ..] = self.optional;
+        [first_name, last_name]
     }
 
     pub fn match_key<'a>(&self, texts: &'a Texts) -> Option<MatchKey<'a>> {
