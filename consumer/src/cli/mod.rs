@@ -83,6 +83,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let matches = help::attach(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if cli.stores.lake.is_set() {
+        crate::allocator::share_one_heap();
+    }
     sparkify_runtime::run(&cli.logs, run(&cli))
 }
 

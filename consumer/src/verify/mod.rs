@@ -131,7 +131,7 @@ impl Audit<'_> {
             return Ok(());
         };
         let witness = Witness { claim: Claim::Derived, is_in_period: true, is_changing: false };
-        self.songs.catalogue.artist_rows().try_for_each(|row| self.ledger.add(index, &row?, witness))
+        self.songs.artists.values().try_for_each(|row| self.ledger.add(index, &entry::decode(row)?, witness))
     }
 
     fn compare(&mut self, buckets: Buckets) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The catalogue that a store's plays and artists must agree with, and the parts of it that are changing.
 
 use anyhow::{Context, Result};
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use sparkify_schemas::{MatchKey, Song, tables};
 
 use super::entry::{Entry, decode};
@@ -11,6 +11,8 @@ use crate::store::catalogue::Catalogue;
 #[derive(Default)]
 pub struct Songs {
     pub catalogue: Catalogue,
+    /// By artist id, the encoded row that the lowest song gives.
+    pub artists: HashMap<Box<str>, Box<[u8]>>,
     /// The digests of the match keys, and the artist ids, of every version of each song that is on its way.
     changing_keys: HashSet<i64>,
     changing_artists: HashSet<String>,
@@ -25,7 +27,11 @@ impl Songs {
             Verdict::Extra | Verdict::Absent => None,
         };
         if let Some(entry) = standing {
-            self.catalogue.add(&song(entry)?)?;
+            let song = song(entry)?;
+            if self.catalogue.add(&song) {
+                let row = postcard::to_extend(&tables::artist(&song)[..], Vec::new())?;
+                self.artists.insert(song.artist_id.as_ref().into(), row.into());
+            }
         }
         if entries.iter().any(|entry| entry.witness.is_changing) {
             for entry in entries {

@@ -57,7 +57,7 @@ use super::quality::Quality;
 pub const PROFILE: Profile = Profile {
     name: "lake",
     tables: tables::ALL,
-    batch_bytes: 24 << 20,
+    batch_bytes: 18 << 20,
     has_sole_writer: true,
     prefers_whole_sessions: false,
 };

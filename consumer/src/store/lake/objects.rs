@@ -30,8 +30,14 @@ const KERNEL_ROOT: &str = "s3://lake--x-s3";
 const READ_AHEAD: usize = 4;
 
 /// Carries out every request, so that a caller needs no runtime of its own, and requests go on while it computes.
-static REQUESTS: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("threads can start"));
+static REQUESTS: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(2)
+        .max_blocking_threads(8)
+        .enable_all()
+        .build()
+        .expect("threads can start")
+});
 
 #[derive(Clone)]
 pub struct Objects {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use sparkify_schemas::Song;
 use sparkify_schemas::tables::{self, ARTISTS, SONGS};
-use sparkify_schemas::{Song, Value};
 
 use super::delta::{Change, DataFile, DeltaTable};
 use super::frame::Frame;
@@ -44,24 +44,29 @@ impl Songs {
         let mut artists = Columns::new(ARTISTS);
         match self.catalogue.as_mut().filter(|_| self.has_artists && merged.replaced == 0) {
             // The songs are in order of their ids, so at most one of them gives each artist's row.
-            Some(catalogue) => added.visit(|row| {
-                let song = stored_song(row)?;
-                if catalogue.add(&song)? {
-                    artists.push(&tables::artist(&song));
+            Some(catalogue) => visit_songs(added, |song| {
+                if catalogue.add(song) {
+                    artists.push(&tables::artist(song));
                 }
-                Ok(())
             })?,
             // Only the whole table says which song takes the place of a replaced one.
             None => {
                 self.catalogue = None;
-                let catalogue = read_catalogue(&tables[SONGS], &tables[SONGS].files_after(songs)?)?;
-                catalogue.artist_rows().try_for_each(|row| row.map(|row| artists.push(&row)))?;
+                let files = tables[SONGS].files_after(songs)?;
+                let catalogue = read_catalogue(&tables[SONGS], &files)?;
+                for rows in tables[SONGS].read(&files, &SONGS.names()) {
+                    visit_songs(&rows?, |song| {
+                        if catalogue.lowest_song_of(&song.artist_id) == Some(&song.song_id) {
+                            artists.push(&tables::artist(song));
+                        }
+                    })?;
+                }
                 *self = Songs { catalogue: Some(catalogue), has_artists: true };
             }
         }
         let mut change = tables[ARTISTS].change();
         change.state.positions = songs.state.positions.clone();
-        let merged = merge::upsert(&tables[ARTISTS], &mut change, artists.into())?;
+        let merged = merge::upsert(&tables[ARTISTS], &mut change, Frame::from(artists).distinct())?;
         Ok((change, merged))
     }
 
@@ -77,17 +82,18 @@ impl Songs {
 }
 
 pub fn without_songs(artists: &Frame, catalogue: &Catalogue) -> Frame {
-    artists.filter(|row| !artists.get(row, 0).text().is_some_and(|id| catalogue.has_artist(id)))
+    artists.filter(|row| artists.get(row, 0).text().and_then(|id| catalogue.lowest_song_of(id)).is_none())
 }
 
 fn read_catalogue(songs: &DeltaTable, files: &[Arc<DataFile>]) -> Result<Catalogue> {
     let mut catalogue = Catalogue::default();
     for rows in songs.read(files, &SONGS.names()) {
-        rows?.visit(|row| catalogue.add(&stored_song(row)?).map(drop))?;
+        visit_songs(&rows?, |song| _ = catalogue.add(song))?;
     }
     Ok(catalogue)
 }
 
-fn stored_song<'r>(row: &[Value<'r>]) -> Result<Song<'r>> {
-    tables::stored_song(row).context("a row of `songs` lacks an id or a title; run `consumer verify --repair`")
+fn visit_songs(rows: &Frame, mut visit: impl FnMut(&Song)) -> Result<()> {
+    let lacking = "a row of `songs` lacks an id or a title; run `consumer verify --repair`";
+    rows.visit(|row| tables::stored_song(row).context(lacking).map(|song| visit(&song)))
 }
