@@ -67,7 +67,7 @@ impl History {
             let holes = holes.map(|hole| hole.start..hole.end.min(kafka_from)).filter(|hole| !hole.is_empty());
             parts.insert(source.clone(), Part { generation: LIVE, kafka_from, end: held.end, holes: holes.collect() });
         }
-        for ArchivedPartition { source, generation, end, holes } in archived.iter().cloned() {
+        for ArchivedPartition { source, generation, end, holes, .. } in archived.iter().cloned() {
             if in_kafka.keys().any(|live| live.kind == source.kind) {
                 parts.entry(source).or_insert(Part { generation, kafka_from: end, end, holes });
             }
@@ -222,8 +222,13 @@ mod tests {
             };
             let (held, end) = (span(20), span(20).end);
             let hole = span(end);
-            let archived =
-                [ArchivedPartition { source: source("a", 0), generation: 0, end, holes: vec![hole.clone()] }];
+            let archived = [ArchivedPartition {
+                source: source("a", 0),
+                generation: 0,
+                end,
+                holes: vec![hole.clone()],
+                expired: None,
+            }];
             let history = History::new([(source("a", 0), held.clone())].into(), &archived, &[]);
             let part = &history.parts[&source("a", 0)];
             for offset in 0..held.end {
@@ -240,6 +245,7 @@ mod tests {
             generation,
             end: 5,
             holes: Vec::new(),
+            expired: None,
         });
         let history = History::new([0, 1].map(|partition| (source("a", partition), 0..9)).into(), &archived, &[]);
         let [first, second] = [0, 1].map(|partition| Share::Partitions([(Kind::Event, partition)].into()));

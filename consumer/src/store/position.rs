@@ -139,6 +139,27 @@ pub struct Advance {
     pub to: Position,
 }
 
+/// Events of one source that a store's retention took out, or kept out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expired {
+    /// From the first of them to the last. Other records may lie between.
+    pub offsets: Range<i64>,
+    pub records: u64,
+    pub newest_ts: i64,
+}
+
+impl Expired {
+    pub fn of(offset: i64, ts: i64) -> Expired {
+        Expired { offsets: offset..offset + 1, records: 1, newest_ts: ts }
+    }
+
+    pub fn add(&mut self, other: &Expired) {
+        self.offsets = self.offsets.start.min(other.offsets.start)..self.offsets.end.max(other.offsets.end);
+        self.records += other.records;
+        self.newest_ts = self.newest_ts.max(other.newest_ts);
+    }
+}
+
 /// Records of one partition that the history does not have.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {

@@ -4,6 +4,7 @@ pub mod columns;
 pub mod texts;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::num::NonZeroI64;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use sparkify_schemas::{MatchKey, Play, PlayKey, Recency, Removals, Song, Table, 
 
 use crate::store::batch::columns::Columns;
 use crate::store::batch::texts::{TextId, Texts};
+use crate::store::position::{Expired, Source};
 
 /// Each is in the order of its partitions' records, until it is sorted.
 #[derive(Default)]
@@ -25,6 +27,8 @@ pub struct Batch {
     pub removals: Arc<Removals>,
     /// The plays that were forgotten or retracted, for a store whose [`Profile`](super::contract::Profile) asks.
     pub removed_plays: Vec<PackedPlay>,
+    /// The events that were left out as past the horizon.
+    pub expired: BTreeMap<Source, Expired>,
     other_bytes: usize,
 }
 

@@ -9,7 +9,7 @@ use sparkify_schemas::tables::ARCHIVE;
 use super::delta::{self, DeltaTable, Found, State};
 use super::objects::Objects;
 use super::tables::{self, ALL};
-use super::{positions, upgrade};
+use super::{positions, recorded, upgrade};
 
 pub fn inventory(objects: &Objects) -> Result<Vec<String>> {
     let mut ours = upgrade::old_tables(objects)?;
@@ -36,7 +36,7 @@ fn empty(table: &mut DeltaTable) -> Result<()> {
     let mut change = table.change();
     table.files.iter().for_each(|file| change.remove(file));
     let (positions, files_digest) = (positions::emptied([&table.state.positions]), table.files_digest());
-    change.state = State { positions, files_digest, ..State::default() };
+    change.state = State { positions, files_digest, purged: table.state.purged.clone(), ..State::default() };
     table.commit(change)
 }
 
@@ -50,6 +50,7 @@ pub fn destroy(objects: &Objects) -> Result<()> {
         }
         delta::delete(objects, layout)?;
     }
+    recorded::destroy(objects)?;
     upgrade::destroy(objects)?;
     objects.sweep("delta", SystemTime::UNIX_EPOCH);
     objects.folder.iter().for_each(|folder| _ = std::fs::remove_dir(folder));

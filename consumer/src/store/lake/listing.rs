@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use sparkify_runtime::Usage;
-use sparkify_schemas::Table;
+use sparkify_schemas::{Removal, Table};
 
 use super::archive::Archive;
 use super::delta::{self, DataFile};
 use super::objects::{Objects, blocking};
+use super::recorded::Recorded;
 use super::session::Session;
 use super::settings::Settings;
 use super::tables::{self, ALL};
@@ -18,6 +19,11 @@ impl Settings {
     /// `None` if there is no lake, or it has no archive yet. It changes nothing.
     pub async fn archive(&self) -> Result<Option<Archive>> {
         self.look(Archive::open).await
+    }
+
+    /// Those that the lake has recorded, which are none if there is no lake. It reads no table, and changes nothing.
+    pub async fn removals(&self) -> Result<Vec<Removal>> {
+        self.look(|objects| Ok(Recorded::read(objects)?.list)).await
     }
 
     /// A version of each table, such that all hold the same records.

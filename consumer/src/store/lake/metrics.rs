@@ -7,7 +7,7 @@ use prometheus::{IntCounter, IntCounterVec, IntGaugeVec, Opts};
 
 use super::tables::Tables;
 
-const TASKS: [&str; 4] = ["relink", "compaction", "checkpoint", "vacuum"];
+const TASKS: [&str; 5] = ["relink", "purge", "compaction", "checkpoint", "vacuum"];
 
 struct Metrics {
     files: IntGaugeVec,

@@ -23,7 +23,9 @@ mod merge;
 mod metrics;
 mod objects;
 mod positions;
+mod purge;
 mod quality;
+mod recorded;
 mod redshift;
 mod relink;
 mod session;
@@ -38,14 +40,16 @@ mod upkeep;
 mod write;
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
-use sparkify_schemas::Table;
+use sparkify_schemas::{Removal, Removals, Table};
 
 pub use self::archive::{Archive, ArchiveReader, ArchivedPartition};
 use self::frame::Frame;
 use self::objects::{Objects, blocking};
+use self::recorded::Recorded;
 pub use self::redshift::script as redshift_script;
 use self::session::Session;
 pub use self::settings::{Options, Settings};
@@ -53,15 +57,19 @@ use super::batch::Batch;
 use super::contract::{Admin, Auditor, Mend, Profile, Progress, Pulse, Tracked, Visit, Writer, Written};
 use super::position::{Advance, Extents};
 use super::quality::Quality;
+use super::removing::{Next, Remover};
 
 pub const PROFILE: Profile = Profile {
-    name: "lake",
+    name: recorded::STORE,
     tables: tables::ALL,
     batch_bytes: 18 << 20,
     has_sole_writer: true,
     prefers_whole_sessions: false,
     takes_removed_plays: false,
 };
+
+/// A step of a removal reads files for this long, and then has the last ones to write.
+const PURGE_STEP: Duration = Duration::from_millis(400);
 
 pub struct Lake {
     settings: Settings,
@@ -93,7 +101,10 @@ impl Lake {
         Ok(outcome)
     }
 
-    async fn on_files<T: Send + 'static>(&self, work: fn(&Objects) -> Result<T>) -> Result<T> {
+    async fn on_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let objects = self.objects.clone();
         blocking(move || work(&objects)).await
     }
@@ -133,6 +144,27 @@ impl Writer for Lake {
 
     fn pulse(&self) -> Pulse {
         self.objects.pulse.clone()
+    }
+}
+
+#[async_trait(?Send)]
+impl Remover for Lake {
+    async fn removals(&mut self) -> Result<Vec<Removal>> {
+        self.on_files(|objects| Ok(Recorded::read(objects)?.list)).await
+    }
+
+    async fn record(&mut self, removals: &[Removal]) -> Result<()> {
+        let removals = removals.to_vec();
+        self.on_files(move |objects| Recorded::read(objects)?.add(objects, &removals)).await
+    }
+
+    /// It goes by its own list, whose order the tables' states refer to.
+    async fn remove(&mut self, _: &Removals, now_ms: i64) -> Result<Next> {
+        self.in_session(move |session| session.purge(now_ms, Instant::now() + PURGE_STEP)).await
+    }
+
+    async fn restore_users(&mut self, _: &str, _: Batch) -> Result<()> {
+        bail!("the lake finds the newest plays in its archive, and asks for none")
     }
 }
 

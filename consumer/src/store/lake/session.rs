@@ -11,6 +11,8 @@ use sparkify_schemas::tables::{ARCHIVE, ARTISTS, SONGPLAYS, SONGS};
 use super::delta::Effort;
 use super::frame::Frame;
 use super::objects::Objects;
+use super::purge::{self, Purger};
+use super::recorded::Recorded;
 use super::relink::{self, Relinker};
 use super::songs::Songs;
 use super::tables::{self, ALL, Tables};
@@ -19,6 +21,7 @@ use super::{archive, create, merge, metrics, truncation, upgrade, write};
 use crate::store::batch::Batch;
 use crate::store::contract::{Moved, NoTables, Progress, Written};
 use crate::store::position::{Advance, Extents, Positions, next_offset};
+use crate::store::removing::Next;
 
 /// Fresh records wait about this long for a step of relinking, and again for the other upkeep.
 const STEP: Duration = Duration::from_millis(500);
@@ -27,6 +30,8 @@ const BACKLOG_BYTES: usize = 8 << 20;
 
 pub struct Session {
     pub tables: Tables,
+    recorded: Recorded,
+    purger: Purger,
     songs: Songs,
     relinker: Relinker,
     upkeep: Upkeep,
@@ -40,15 +45,18 @@ impl Session {
         Session::read(objects, earlier).map_err(|error| upgrade::explain_missing_tables(objects, error))
     }
 
+    /// The removals are read after the tables, so that none is missed which a table has carried out.
     fn read(objects: &Objects, earlier: Option<Session>) -> Result<Session> {
         let Some(mut session) = earlier else {
-            let (songs, relinker, upkeep) = Default::default();
+            let (purger, songs, relinker, upkeep) = Default::default();
             let tables = Tables(tables::open(objects, ALL)?);
-            return Ok(Session { tables, songs, relinker, upkeep, has_backlog: false });
+            let recorded = Recorded::read(objects)?;
+            return Ok(Session { tables, recorded, purger, songs, relinker, upkeep, has_backlog: false });
         };
         if session.tables.refresh()?.iter().any(|table| [SONGS, ARTISTS].contains(table)) {
             session.forget_songs();
         }
+        session.recorded.refresh(objects)?;
         Ok(session)
     }
 
@@ -79,6 +87,7 @@ impl Session {
             format_1.delete()?;
         }
         create::top_up_archive(&mut session.tables, namespace, in_kafka)?;
+        purge::excuse_empty_tables(&mut session.tables, &session.recorded)?;
         metrics::set_sizes(&session.tables);
         Ok(session)
     }
@@ -93,10 +102,13 @@ impl Session {
             }
             settled
         });
-        Progress { positions, settled, removals: Vec::new() }
+        Progress { positions, settled, removals: purge::carried(&self.tables, &self.recorded) }
     }
 
     pub fn write(&mut self, batch: Batch, advances: &[Advance]) -> Result<Written> {
+        self.recorded.require_known(&batch.removals)?;
+        // The lake has lost some, as when it is restored under a running consumer.
+        ensure!(batch.removals.list().len() == self.recorded.rules.list().len(), Moved);
         let positions = self.tables.positions();
         ensure!(advances.iter().all(|advance| next_offset(&positions, &advance.source) == advance.from), Moved);
         for advance in advances {
@@ -107,6 +119,11 @@ impl Session {
         }
         self.has_backlog |= batch.bytes() >= BACKLOG_BYTES;
         write::write(&mut self.tables, &mut self.songs, batch, advances)
+    }
+
+    /// A step of the unfinished removals and of expiry, which reads no further file after `deadline`.
+    pub fn purge(&mut self, now_ms: i64, deadline: Instant) -> Result<Next> {
+        self.purger.step(&mut self.tables, &self.recorded, now_ms, deadline)
     }
 
     pub fn upkeep(&mut self, is_urgent: bool, vacuum_after: Duration) -> Result<Written> {

@@ -10,7 +10,7 @@ use super::delta::{self, Damaged, DeltaTable, Effort};
 use super::tables::Tables;
 use super::{archive, metrics, upgrade};
 
-/// The least time between two vacuums of a table is a quarter of `--lake-vacuum-after`, but no more than this.
+/// A table is vacuumed when that is due, and also four times in `--lake-vacuum-after`, or this often if that is more.
 const LONGEST_VACUUM_PAUSE: Duration = Duration::from_secs(3600);
 /// Damage that only an operator can mend is looked at again, and reported again, this often.
 const DAMAGE_PAUSE: Duration = Duration::from_secs(600);
@@ -19,7 +19,7 @@ const DAMAGE_PAUSE: Duration = Duration::from_secs(600);
 pub struct Upkeep {
     /// The table to begin with, so that none starves.
     next: usize,
-    vacuumed: HashMap<&'static str, Instant>,
+    next_vacuum: HashMap<&'static str, Instant>,
     found_damaged: HashMap<&'static str, Instant>,
 }
 
@@ -41,9 +41,9 @@ impl Upkeep {
                 metrics::count_upkeep("checkpoint");
             }
             let pause = LONGEST_VACUUM_PAUSE.min(vacuum_after / 4);
-            if deadline.is_none() || self.vacuumed.get(table.layout.name).is_none_or(|last| last.elapsed() >= pause) {
-                vacuum(table, vacuum_after, pause)?;
-                self.vacuumed.insert(table.layout.name, Instant::now());
+            if deadline.is_none() || self.next_vacuum.get(table.layout.name).is_none_or(|&due| due <= Instant::now()) {
+                let next_in = vacuum(table, vacuum_after, pause)?;
+                self.next_vacuum.insert(table.layout.name, Instant::now() + next_in);
             }
             if !has_time() {
                 break;
@@ -83,12 +83,14 @@ fn merge_files(table: &mut DeltaTable, effort: Effort, has_time: impl Fn() -> bo
     Ok(())
 }
 
-fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Result<()> {
-    if delta::vacuum(table, keep, patience)? {
+/// Gives the time until the next, which is at most `pause`.
+fn vacuum(table: &mut DeltaTable, keep: Duration, pause: Duration) -> Result<Duration> {
+    let vacuumed = delta::vacuum(table, keep, pause)?;
+    if vacuumed.has_deleted {
         metrics::count_upkeep("vacuum");
     }
     if table.layout == ARCHIVE {
         upgrade::delete_late_puts(&table.objects)?;
     }
-    Ok(())
+    Ok(vacuumed.next_in.map_or(pause, |due| due.min(pause)))
 }

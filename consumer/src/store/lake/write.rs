@@ -1,10 +1,10 @@
 //! Turns a batch into a commit of each table.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use sparkify_schemas::tables::{ARCHIVE, SONGPLAYS, SONGS};
-use sparkify_schemas::{Content, Needs, Rows, Table, Winner};
+use sparkify_schemas::{Content, Kind, Needs, Rows, Table, Winner};
 
 use super::archive::{self, Places};
 use super::delta::{Change, DeltaTable};
@@ -16,7 +16,7 @@ use crate::store::batch::columns::Columns;
 use crate::store::batch::{Batch, newest_of_each_user};
 use crate::store::catalogue::Catalogue;
 use crate::store::contract::Written;
-use crate::store::position::{Advance, Positions, next_offset};
+use crate::store::position::{Advance, Expired, Positions, Source, next_offset};
 
 /// The changes that a batch calls for, with their files written and nothing committed.
 #[derive(Default)]
@@ -36,9 +36,11 @@ pub fn write(tables: &mut Tables, songs: &mut Songs, mut batch: Batch, advances:
     let raw: Vec<_> = std::mem::take(&mut batch.staged).into_iter().map(Frame::from).collect();
     let records = raw.iter().find(|rows| rows.layout == ARCHIVE).cloned().unwrap_or_else(|| Frame::empty(ARCHIVE));
     batch.keep_latest();
+    archive::refill(&mut tables[ARCHIVE], &records)?;
+    let expired = std::mem::take(&mut batch.expired);
 
     let (of_records, derived) = std::thread::scope(|scope| {
-        let of_records = scope.spawn(|| stage_raw_tables(tables, raw, advances));
+        let of_records = scope.spawn(|| stage_raw_tables(tables, raw, advances, &expired));
         let derived = stage_derived_tables(tables, songs, &Incoming { batch, records, advances });
         (of_records.join().expect("it does not panic"), derived)
     });
@@ -70,7 +72,12 @@ fn begin(table: &DeltaTable, advances: &[Advance]) -> Option<Change> {
 }
 
 /// A record has a row of its own in these, so they are only appended to.
-fn stage_raw_tables(tables: &Tables, mut raw: Vec<Frame>, advances: &[Advance]) -> Result<Staged> {
+fn stage_raw_tables(
+    tables: &Tables,
+    mut raw: Vec<Frame>,
+    advances: &[Advance],
+    expired: &BTreeMap<Source, Expired>,
+) -> Result<Staged> {
     let mut staged = Staged::default();
     for table in tables.0.iter().filter(|table| matches!(table.layout.rows, Rows::OfRecord { .. })) {
         let Some(mut change) = begin(table, advances) else { continue };
@@ -81,11 +88,25 @@ fn stage_raw_tables(tables: &Tables, mut raw: Vec<Frame>, advances: &[Advance]) 
             archive::note_advances(&mut change.state.contents, &table.state.positions, advances);
             archive::count(&mut change.state.contents.tallies, &rows, &change.state.positions)?;
         }
+        if table.layout.kinds().contains(&Kind::Event) {
+            note_expired(table, &mut change, expired);
+        }
         change.add(rows)?;
         change.write_files()?;
         staged.add(change, count);
     }
     Ok(staged)
+}
+
+/// Notes the expired events that the change takes the table past.
+fn note_expired(table: &DeltaTable, change: &mut Change, expired: &BTreeMap<Source, Expired>) {
+    for (source, expired) in expired {
+        let purged = &mut change.state.purged;
+        purged.newest_expired = purged.newest_expired.max(Some(expired.newest_ts));
+        if table.layout == ARCHIVE && expired.offsets.end > next_offset(&table.state.positions, source) {
+            archive::note_expired(&mut change.state.contents, source, expired);
+        }
+    }
 }
 
 /// The rows of a raw table whose records are at or past the positions.

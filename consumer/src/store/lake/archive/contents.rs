@@ -28,6 +28,19 @@ pub fn count(tallies: &mut BTreeMap<Source, Tally>, rows: &Frame, positions: &Po
     Ok(())
 }
 
+/// The inverse of [`count`].
+pub fn uncount(tallies: &mut BTreeMap<Source, Tally>, rows: &Frame, positions: &Positions) -> Result<()> {
+    let mut gone = BTreeMap::new();
+    count(&mut gone, rows, positions)?;
+    for (source, gone) in gone {
+        let tally = tallies.entry(source).or_default();
+        tally.records = tally.records.saturating_sub(gone.records);
+        tally.digest = tally.digest.wrapping_sub(gone.digest);
+    }
+    tallies.retain(|_, tally| *tally != Tally::default());
+    Ok(())
+}
+
 /// Notes the topics that are new, and the gaps that take the archive past records which it lacks.
 pub fn note_advances(contents: &mut Contents, standing: &Positions, advances: &[Advance]) {
     for Advance { source, to, .. } in advances {
@@ -62,5 +75,8 @@ pub fn rename(contents: &mut Contents, live: &Source, aside: &Source) {
     }
     if let Some(holes) = contents.holes.remove(live) {
         contents.holes.insert(aside.clone(), holes);
+    }
+    if let Some(expired) = contents.expired.remove(live) {
+        contents.expired.insert(aside.clone(), expired);
     }
 }

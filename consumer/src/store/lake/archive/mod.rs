@@ -5,13 +5,15 @@
 //! has each partition's count and digest of records, by which the rows are checked after someone else's commit.
 
 mod contents;
+mod expiry;
 mod places;
 mod read;
 mod repair;
 mod restore;
 mod sorter;
 
-pub use self::contents::{count, note_advances, rename};
+pub use self::contents::{count, note_advances, rename, uncount};
+pub use self::expiry::{note_expired, refill};
 pub use self::places::{Places, message};
 pub use self::read::{Archive, ArchiveReader, ArchivedPartition};
 pub use self::repair::{commit_mend, take_back};

@@ -5,16 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use sparkify_schemas::Message;
 use sparkify_schemas::tables::ARCHIVE;
+use sparkify_schemas::{Message, Removal};
 
 use super::super::delta::{Damaged, DataFile, DeltaTable, Found};
 use super::super::frame::Frame;
 use super::super::objects::Objects;
 use super::super::positions::is_behind;
+use super::super::recorded::Recorded;
 use super::places::{Places, message};
 use super::repair::foreign_commit;
-use crate::store::position::Source;
+use crate::store::position::{Expired, Source};
 
 /// The archive as it was when it was opened.
 #[derive(Clone)]
@@ -31,6 +32,8 @@ pub struct ArchivedPartition {
     /// Every valid record below it is archived, but for the holes.
     pub end: i64,
     pub holes: Vec<Range<i64>>,
+    /// What it lacks because of the lake's retention. Those offsets are no holes.
+    pub expired: Option<Expired>,
 }
 
 impl Archive {
@@ -40,13 +43,19 @@ impl Archive {
         let partitions = table.state.positions.iter().filter(|(_, at)| at.next_offset > 0).map(|(source, at)| {
             let generation = contents.topic_ids.iter().position(|id| *id == source.topic_id).unwrap_or(0) as u32;
             let holes = contents.holes.get(source).cloned().unwrap_or_default();
-            ArchivedPartition { source: source.clone(), generation, end: at.next_offset, holes }
+            let expired = contents.expired.get(source).cloned();
+            ArchivedPartition { source: source.clone(), generation, end: at.next_offset, holes, expired }
         });
         Ok(Some(Archive { partitions: partitions.collect(), table: table.into() }))
     }
 
     pub fn partitions(&self) -> &[ArchivedPartition] {
         &self.partitions
+    }
+
+    /// Those that the lake has recorded by now. It blocks.
+    pub fn removals(&self) -> Result<Vec<Removal>> {
+        Ok(Recorded::read(&self.table.objects)?.list)
     }
 
     /// Each source's records come in offset order. Sources take turns by whole files, in order of arrival.
@@ -56,7 +65,7 @@ impl Archive {
     }
 }
 
-fn files_with(archive: &DeltaTable, source: &Source, offsets: &Range<i64>) -> VecDeque<Arc<DataFile>> {
+pub(super) fn files_with(archive: &DeltaTable, source: &Source, offsets: &Range<i64>) -> VecDeque<Arc<DataFile>> {
     let partition = Some((source.topic_id.clone(), source.partition));
     let has_any = |file: &&Arc<DataFile>| {
         file.partition == partition && offsets.start.max(*file.range.start()) < offsets.end.min(file.range.end() + 1)

@@ -10,16 +10,18 @@ use anyhow::Result;
 use serde_json::{Map, Value as Json};
 use sparkify_runtime::Namespace;
 use sparkify_schemas::tables::{self, ARCHIVE, STAGING_EVENTS, STAGING_SONGS};
-use sparkify_schemas::{Message, Value};
+use sparkify_schemas::{Kind, Message, Value};
 
-use super::super::delta::{Change, DeltaTable};
+use super::super::delta::{Change, DeltaTable, Purged};
 use super::super::frame::Frame;
 use super::super::positions::{TRUNCATED, is_truncated};
+use super::super::recorded::Recorded;
 use super::contents::{count, note_hole, note_topic};
+use super::expiry::note_expired;
 use super::places::Places;
 use super::sorter::Sorter;
 use crate::store::batch::columns::Columns;
-use crate::store::position::{Cause, Extents, Position, Source, next_offset};
+use crate::store::position::{Cause, Expired, Extents, Position, Source, next_offset};
 
 /// Staging does not say why an offset has no row. A run up to this long is taken for dead letters and the markers of
 /// transactions, and a longer one for records that were lost.
@@ -32,6 +34,10 @@ struct Lack {
     furthest: Position,
     /// Where the staging table is.
     staged_until: i64,
+    /// Removals may have taken any number of its rows.
+    is_thinned: bool,
+    /// Events up to this time may have expired in it.
+    newest_expired: Option<i64>,
 }
 
 /// Adds nothing if Kafka has every record that the `others` have and the archive lacks.
@@ -49,6 +55,7 @@ pub fn restore(
     }
     tracing::warn!("the archive lacks records that Kafka has dropped; making them from the staging tables");
     note_sources(change, &lacks, in_kafka);
+    allow_for_removals(archive, change, &staging, &mut lacks)?;
 
     let mut sorter = Sorter::new()?;
     for table in staging.iter().filter(|table| lacks.keys().any(|it| table.layout.kinds().contains(&it.kind))) {
@@ -85,7 +92,10 @@ fn find_lacks(
         let end = in_kafka.get(source).map_or(i64::MAX, |held| held.start).min(furthest.next_offset);
         let staged_until = staging.iter().map(|table| next_offset(&table.state.positions, source)).max().unwrap_or(0);
         let offsets = next_offset(&archive.state.positions, source)..end;
-        (source.clone(), Lack { offsets, furthest: furthest.clone(), staged_until })
+        (
+            source.clone(),
+            Lack { offsets, furthest: furthest.clone(), staged_until, is_thinned: false, newest_expired: None },
+        )
     });
     lacks.filter(|(_, lack)| !lack.offsets.is_empty()).collect()
 }
@@ -105,16 +115,35 @@ fn note_sources(change: &mut Change, lacks: &BTreeMap<Source, Lack>, in_kafka: &
     }
 }
 
+/// Staging lacks the events that were removed, and still has those of a removal that it has not carried out.
+fn allow_for_removals(
+    archive: &DeltaTable,
+    change: &mut Change,
+    staging: &[&DeltaTable],
+    lacks: &mut BTreeMap<Source, Lack>,
+) -> Result<()> {
+    let is_thinned = Recorded::read(&archive.objects)?.takes_events();
+    let newest_expired = staging.iter().filter_map(|table| table.state.purged.newest_expired).max();
+    for (_, lack) in lacks.iter_mut().filter(|(source, _)| source.kind == Kind::Event) {
+        (lack.is_thinned, lack.newest_expired) = (is_thinned, newest_expired);
+        change.state.purged = Purged::default();
+    }
+    Ok(())
+}
+
 /// `offsets` have no rows in staging.
 fn note_if_lost(change: &mut Change, source: &Source, lack: &Lack, offsets: Range<i64>) {
     let mut trimmed = lack.furthest.accepted.iter().filter(|gap| gap.cause == Cause::Trimmed);
-    let is_lost = offsets.end - offsets.start > LONGEST_HARMLESS_RUN
+    let is_lost = offsets.end - offsets.start > LONGEST_HARMLESS_RUN && !lack.is_thinned
         || offsets.end > lack.staged_until
         || trimmed.any(|gap| gap.offsets.start < offsets.end && offsets.start < gap.offsets.end)
         // Format 1 noted a lost tail by such a position, and left the rows under the live topic's id.
         || source.topic_id.ends_with(TRUNCATED);
     if is_lost {
         note_hole(&mut change.state.contents, source, offsets);
+    } else if let Some(newest_ts) = lack.newest_expired.filter(|_| !offsets.is_empty()) {
+        let records = (offsets.end - offsets.start) as u64;
+        note_expired(&mut change.state.contents, source, &Expired { offsets, records, newest_ts });
     }
 }
 

@@ -15,6 +15,6 @@ pub use self::change::Change;
 pub use self::compact::{Effort, compact};
 pub use self::file::{Damaged, DataFile, decode, encode, range_column};
 pub use self::log::{folder, replay};
-pub use self::state::{Contents, State, Tally};
+pub use self::state::{Contents, Purged, State, Tally};
 pub use self::table::{DeltaTable, Found};
-pub use self::vacuum::{checkpoint_if_due, delete, vacuum};
+pub use self::vacuum::{checkpoint, checkpoint_if_due, delete, vacuum};

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::position::{Positions, Source};
+use crate::store::position::{Expired, Positions, Source};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +26,29 @@ pub struct State {
     /// In `archive`.
     #[serde(skip_serializing_if = "Contents::is_empty")]
     pub contents: Contents,
+    /// In the tables that events reach.
+    #[serde(skip_serializing_if = "Purged::is_empty")]
+    pub purged: Purged,
+}
+
+/// How far a table has carried out removals. Times are epoch milliseconds.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Purged {
+    /// It stands for the removals that have no row left here.
+    pub mark: u64,
+    /// The last expiry took the events before this time.
+    pub expired_before: Option<i64>,
+    /// No later event was ever left out as expired.
+    pub newest_expired: Option<i64>,
+    /// In `songplays`: the rows that each removal took, by its number.
+    pub plays: Vec<u64>,
+}
+
+impl Purged {
+    fn is_empty(&self) -> bool {
+        *self == Purged::default()
+    }
 }
 
 /// What the archive must hold.
@@ -38,6 +61,9 @@ pub struct Contents {
     /// The offsets whose records were lost before they were archived.
     #[serde(with = "by_source")]
     pub holes: BTreeMap<Source, Vec<Range<i64>>>,
+    /// The records that it lacks because of the lake's retention.
+    #[serde(default, with = "by_source", skip_serializing_if = "BTreeMap::is_empty")]
+    pub expired: BTreeMap<Source, Expired>,
 }
 
 impl Contents {

@@ -23,47 +23,57 @@ pub fn checkpoint_if_due(table: &mut DeltaTable) -> Result<bool> {
     Ok(is_due)
 }
 
-fn checkpoint(table: &mut DeltaTable) -> Result<()> {
+pub fn checkpoint(table: &mut DeltaTable) -> Result<()> {
     log::write_checkpoint(&table.objects, table.layout, table.version())?;
     table.checkpoint = table.version();
     Ok(())
 }
 
-/// Keeps every version readable that was the latest at some moment within `keep`. Says whether it deleted anything.
+pub struct Vacuumed {
+    pub has_deleted: bool,
+    /// How soon another version has been replaced for long enough, of those that have a checkpoint.
+    pub next_in: Option<Duration>,
+}
+
+/// Keeps every version readable that was the latest at some moment within `keep`.
 ///
 /// The oldest version that stays must have a checkpoint. So that a quiet table is vacuumed too, it gets one once a
 /// commit has been without for `patience`.
-pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Result<bool> {
+pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Result<Vacuumed> {
     let (objects, layout) = (table.objects.clone(), table.layout);
-    let is_older = |file: &LogFile, age| file.modified.elapsed().unwrap_or_default() >= age;
+    let age = |file: &LogFile| file.modified.elapsed().unwrap_or_default();
+    // Before the log, so that no file here can be for a later version than its next.
+    let files = objects.list(&folder(layout))?;
     let mut log = log::list(&objects, layout)?;
-    if log.iter().any(|file| file.is_commit() && file.version > Some(table.checkpoint) && is_older(file, patience)) {
+    if log.iter().any(|file| file.is_commit() && file.version > Some(table.checkpoint) && age(file) >= patience) {
         checkpoint(table)?;
         log = log::list(&objects, layout)?;
     }
     let checkpoints: HashSet<_> = log.iter().filter(|file| file.is_checkpoint()).map(|file| file.version).collect();
-    let may_be_oldest =
-        |file: &&LogFile| file.is_commit() && checkpoints.contains(&file.version) && is_older(file, keep);
-    let Some(&LogFile { version: Some(oldest), modified, .. }) = log.iter().rfind(may_be_oldest) else {
-        return Ok(false);
+    let starts = log.iter().filter(|file| file.is_commit() && checkpoints.contains(&file.version));
+    let (old, young): (Vec<_>, Vec<_>) = starts.partition(|file| age(file) >= keep);
+    let next_in = young.iter().map(|file| keep.saturating_sub(age(file))).min();
+    let Some(&&LogFile { version: Some(oldest), modified, .. }) = old.last() else {
+        return Ok(Vacuumed { has_deleted: false, next_in });
     };
-    log.retain(|file| file.version.is_some_and(|version| version < oldest));
-    if log.is_empty() {
-        return Ok(false);
-    }
 
-    // A file that was written for a version up to the oldest, and is not in that, is in no later one either.
+    // A file that was written for a version up to the oldest, and is not in that, is in no later one either. One for a
+    // version that is not yet due was meant for a table that has since been deleted or restored.
+    let last = log.iter().filter_map(|file| file.version).max().unwrap_or(oldest);
+    let is_past = |name: FileName| name.version <= oldest || name.version > last + 1;
+    let is_earlier = |file: &Listed| file.modified < modified || FileName::parse(&file.name).is_some_and(is_past);
     let in_oldest = log::replay(&objects, layout, Some(oldest))?.files;
     let needed: HashSet<_> =
         in_oldest.iter().chain(table.files.iter().map(|file| &**file)).map(|it| it.name()).collect();
-    let is_earlier =
-        |file: &Listed| file.modified < modified || FileName::parse(&file.name).is_some_and(|it| it.version <= oldest);
-    let files = objects.list(&folder(layout))?.into_iter();
-    let unneeded = files.filter(|file| is_data_or_manifest(file) && is_earlier(file) && !needed.contains(&file.name));
-    objects.delete(&folder(layout), unneeded.map(|file| file.name))?;
+    let unneeded = |file: &Listed| is_data_or_manifest(file) && is_earlier(file) && !needed.contains(&file.name);
+    let files: Vec<_> = files.into_iter().filter(unneeded).map(|file| file.name).collect();
+    log.retain(|file| file.version.is_some_and(|version| version < oldest));
+
+    let has_deleted = !files.is_empty() || !log.is_empty();
+    objects.delete(&folder(layout), files)?;
     objects.delete(&log_folder(layout), log.into_iter().map(|file| file.name))?;
-    objects.sweep(&folder(layout), modified);
-    Ok(true)
+    objects.sweep(&folder(layout), SystemTime::now().checked_sub(keep).unwrap_or(modified));
+    Ok(Vacuumed { has_deleted, next_in })
 }
 
 /// Deletes a table of ours, or what is left of one. Files that no Delta writer named stay.

@@ -2,5 +2,6 @@
 
 mod archive;
 mod protocol;
+mod removals;
 mod rig;
 mod upkeep;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value as Json, json};
-use sparkify_schemas::{Content, Kind, Message, Rows, Table};
+use sparkify_schemas::{Content, Kind, Message, Removals, Rows, Table};
 
 use super::super::archive::Archive;
 use super::super::delta::folder;
@@ -15,7 +16,7 @@ use super::super::objects::Objects;
 use super::super::session::Session;
 use super::super::tables::ALL;
 use crate::store::batch::Batch;
-use crate::store::position::{Advance, Extents, Position, Source, next_offset};
+use crate::store::position::{Advance, Expired, Extents, Position, Source, next_offset};
 
 pub const START_MS: i64 = 1_541_030_400_000;
 pub const DAY_MS: i64 = 86_400_000;
@@ -48,13 +49,23 @@ pub struct Rig {
     pub records: BTreeMap<Source, Vec<Json>>,
     /// The first offset that Kafka still has, where it is not 0.
     pub trimmed: BTreeMap<Source, i64>,
+    /// Those that batches are filtered by.
+    pub removals: Arc<Removals>,
+    pub now_ms: i64,
 }
 
 impl Rig {
     pub fn new() -> Rig {
         let folder = tempfile::Builder::new().prefix("a 100% #odd name").tempdir().unwrap();
         let objects = Objects::on_disk(&folder.path().join("lake")).unwrap();
-        Rig { folder, objects, records: BTreeMap::new(), trimmed: BTreeMap::new() }
+        Rig {
+            folder,
+            objects,
+            records: BTreeMap::new(),
+            trimmed: BTreeMap::new(),
+            removals: Arc::default(),
+            now_ms: START_MS,
+        }
     }
 
     pub fn path(&self, table: &Table) -> PathBuf {
@@ -76,11 +87,12 @@ impl Rig {
     /// Writes up to `most` records of each source, from the lake's position. Says whether there were any.
     pub fn write(&self, session: &mut Session, mut most: impl FnMut() -> i64) -> Result<bool> {
         let (positions, mut batch, mut advances) = (session.progress().positions, Batch::default(), Vec::new());
+        batch.removals = self.removals.clone();
         for (source, records) in &self.records {
             let from = next_offset(&positions, source);
             let end = (records.len() as i64).min(from + most());
             for offset in from..end {
-                add(&mut batch, source, offset, &records[offset as usize]);
+                add(&mut batch, source, offset, &records[offset as usize], self.now_ms);
             }
             let to = Position { next_offset: end, ..positions.get(source).cloned().unwrap_or_default() };
             advances.extend((end > from).then(|| Advance { source: source.clone(), from, to }));
@@ -142,12 +154,22 @@ pub fn sorted(rows: impl IntoIterator<Item = Json>) -> Vec<Json> {
     rows
 }
 
-fn add(batch: &mut Batch, source: &Source, offset: i64, record: &Json) {
+fn add(batch: &mut Batch, source: &Source, offset: i64, record: &Json, now_ms: i64) {
     let (value, Source { kind, topic_id, partition }) = (record.to_string(), source);
     let (partition, kafka_time, key) = (*partition, Some(START_MS + 9000 * DAY_MS + offset), Some(&b"key"[..]));
     let message =
         Message { topic: source.topic(), topic_id, partition, offset, kafka_time, key, value: value.as_bytes() };
     let Ok(record) = message.decode(*kind) else { return };
+    if let Content::Event(event) = &record.content {
+        if batch.removals.covers(event, &message) {
+            return;
+        }
+        if batch.removals.horizon("lake", now_ms).is_some_and(|horizon| event.ts < horizon) {
+            let expired = Expired::of(offset, event.ts);
+            batch.expired.entry(source.clone()).and_modify(|known| known.add(&expired)).or_insert(expired);
+            return;
+        }
+    }
     for &table in ALL.iter().filter(|table| matches!(table.rows, Rows::OfRecord { .. })) {
         table.row_of(&record, None, &mut |row| batch.stage(table, row));
     }
