@@ -31,6 +31,10 @@ impl Servers {
         }
     }
 
+    pub fn shared_postgres() -> std::net::SocketAddr {
+        shared(Member::Postgres)
+    }
+
     /// The `AWS_*` variables of the shared S3 server, whose bucket is `xtask::servers::s3::BUCKET`.
     pub fn shared_s3() -> Vec<(&'static str, String)> {
         s3::environment(shared(Member::S3))
@@ -246,6 +250,6 @@ impl Drop for Pipeline {
         Postgres::connect(&shared.postgres, &self.namespace).execute("DROP SCHEMA IF EXISTS {ns} CASCADE");
         Cassandra::connect(&shared.cassandra, &self.namespace).execute("DROP KEYSPACE IF EXISTS {ns}");
         Kafka::new(&shared.kafka)
-            .begin_deleting_topics(&["events", "songs", "dead-letters", "replays"].map(|topic| self.name(topic)));
+            .begin_deleting_topics(&["events", "songs", "dead-letters", "replays", "removals"].map(|topic| self.name(topic)));
     }
 }

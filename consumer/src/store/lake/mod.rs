@@ -196,7 +196,12 @@ impl Auditor for Lake {
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()> {
         let (put, delete) = (Frame::of(mend.table, &mend.put), Frame::of(mend.table, &mend.delete));
         let (positions, damaged) = (mend.positions.clone(), self.damaged.clone());
-        self.in_session(move |session| session.mend(put, delete, &positions, &damaged)).await
+        let removals = mend.removals.clone();
+        self.in_session(move |session| {
+            session.recorded.require_known(&removals)?;
+            session.mend(put, delete, &positions, &damaged)
+        })
+        .await
     }
 }
 

@@ -30,7 +30,7 @@ const BACKLOG_BYTES: usize = 8 << 20;
 
 pub struct Session {
     pub tables: Tables,
-    recorded: Recorded,
+    pub recorded: Recorded,
     purger: Purger,
     songs: Songs,
     relinker: Relinker,

@@ -43,7 +43,7 @@ pub fn purge(sweep: &mut Sweep, scope: &Scope) -> Result<bool> {
 /// Users share instants, so only the remaining `plays` say which of a forgotten user's go.
 pub fn purge_time(sweep: &mut Sweep, scope: &Scope, plays: &DeltaTable) -> Result<bool> {
     let (table, files) = (sweep.table, drop_whole_files(sweep, scope, &mut Counts::new()));
-    let (mut rest, mut is_done) = (&files[..], true);
+    let (mut rest, mut is_done, deadline) = (&files[..], true, sweep.deadline);
     while is_done && !rest.is_empty() {
         let mut rows = 0;
         let fitting = rest.iter().take_while(|file| {
@@ -52,13 +52,16 @@ pub fn purge_time(sweep: &mut Sweep, scope: &Scope, plays: &DeltaTable) -> Resul
         });
         let some;
         (some, rest) = rest.split_at(fitting.count().max(1));
+        let began = Instant::now();
         let unplayed = if scope.has_users() { unplayed_times(table, some, plays)? } else { HashSet::new() };
+        // Or a search that takes the whole step would be made again for each file.
+        sweep.deadline += began.elapsed();
         let goes = |rows: &Frame, row| {
             let ts = rows.get(row, 0).millis();
             unplayed.contains(&ts) || scope.removal_of_time(ts).is_some()
         };
         is_done = sweep.rewrite(some, |file, content| without(table, file, content, &["start_time"], goes))?;
-        is_done &= rest.is_empty() || Instant::now() < sweep.deadline;
+        is_done &= rest.is_empty() || Instant::now() < deadline;
     }
     sweep.fall_back_to(&[plays]);
     Ok(is_done)
