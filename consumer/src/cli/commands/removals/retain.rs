@@ -82,7 +82,7 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Re
 }
 
 async fn describe_store(limit: &Limit, upstream: &Upstream, standing: &Standing<'_>) -> Result<String> {
-    let Limit { place, keep, horizon } = limit;
+    let Limit { place, keep, horizon, .. } = limit;
     let mut item = format!("{place} keeps events for {}", keep.as_deref().unwrap_or("ever"));
     if let Some(horizon) = *horizon {
         let reached = standing.stores.iter().find(|reached| reached.store.profile().name == *place);

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use sparkify_schemas::Message;
 use sparkify_schemas::tables::ARCHIVE;
+use sparkify_schemas::Message;
 
 use super::super::delta::{Damaged, DataFile, DeltaTable, Found};
 use super::super::frame::Frame;
@@ -31,7 +31,7 @@ pub struct ArchivedPartition {
     /// Every valid record below it is archived, but for the holes.
     pub end: i64,
     pub holes: Vec<Range<i64>>,
-    /// The events below `end` that the lake's retention has taken.
+    /// What it lacks because of the lake's retention. Those offsets are no holes.
     pub expired: Option<Expired>,
 }
 
@@ -42,7 +42,8 @@ impl Archive {
         let partitions = table.state.positions.iter().filter(|(_, at)| at.next_offset > 0).map(|(source, at)| {
             let generation = contents.topic_ids.iter().position(|id| *id == source.topic_id).unwrap_or(0) as u32;
             let holes = contents.holes.get(source).cloned().unwrap_or_default();
-            ArchivedPartition { source: source.clone(), generation, end: at.next_offset, holes, expired: None }
+            let expired = contents.expired.get(source).cloned();
+            ArchivedPartition { source: source.clone(), generation, end: at.next_offset, holes, expired }
         });
         Ok(Some(Archive { partitions: partitions.collect(), table: table.into() }))
     }
@@ -58,7 +59,7 @@ impl Archive {
     }
 }
 
-fn files_with(archive: &DeltaTable, source: &Source, offsets: &Range<i64>) -> VecDeque<Arc<DataFile>> {
+pub(super) fn files_with(archive: &DeltaTable, source: &Source, offsets: &Range<i64>) -> VecDeque<Arc<DataFile>> {
     let partition = Some((source.topic_id.clone(), source.partition));
     let has_any = |file: &&Arc<DataFile>| {
         file.partition == partition && offsets.start.max(*file.range.start()) < offsets.end.min(file.range.end() + 1)
