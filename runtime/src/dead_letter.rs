@@ -2,7 +2,7 @@
 
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
-use sparkify_schemas::{Kind, Rejection};
+use sparkify_schemas::{Kind, Rejection, user_named_in};
 
 /// A record that cannot be stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub struct DeadLetter {
     /// The original, or a prefix if it would not fit.
     pub bytes: Vec<u8>,
     pub original_size: usize,
+    /// Whose event it is, if its sender knew. A row of a table does not say so without its header.
+    pub named_user: Option<i64>,
 }
 
 impl DeadLetter {
@@ -33,7 +35,12 @@ impl DeadLetter {
             detail: rejection.detail,
             bytes: original[..original.len().min(Self::MAX_BYTES)].into(),
             original_size: original.len(),
+            named_user: None,
         }
+    }
+
+    pub fn user(&self) -> Option<i64> {
+        self.named_user.or_else(|| user_named_in(&self.bytes)).filter(|_| self.kind == Kind::Event)
     }
 
     pub fn is_truncated(&self) -> bool {
@@ -45,6 +52,7 @@ impl DeadLetter {
             Kind::Event => "event",
             Kind::Song => "song",
         };
+        let user = self.named_user.map(|user| user.to_string());
         let size = self.original_size.to_string();
         let pairs = [
             ("source", &*self.source),
@@ -54,7 +62,7 @@ impl DeadLetter {
             ("size", &size),
         ];
         let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value: Some::<&str>(value) });
-        pairs.into_iter().fold(OwnedHeaders::new(), add)
+        pairs.into_iter().chain(user.as_deref().map(|user| ("user", user))).fold(OwnedHeaders::new(), add)
     }
 
     /// Reads a record of the dead-letter topic. One that another client wrote gets empty text for what it lacks.
@@ -75,6 +83,7 @@ impl DeadLetter {
             detail: header("detail"),
             bytes: bytes.into(),
             original_size: header("size").parse().unwrap_or(bytes.len()),
+            named_user: header("user").parse().ok(),
         }
     }
 }

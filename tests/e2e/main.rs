@@ -28,6 +28,7 @@ mod postgres_servers;
 mod producer;
 mod public_data;
 mod queries;
+mod removals;
 mod sample;
 mod setup;
 mod upgrade;

@@ -35,7 +35,7 @@ fn every_record_is_accounted_for_and_damage_in_any_table_is_named_and_repaired()
     let report = verify(&pipeline, &[], 0);
     let account = json!({
         "records": 1501, "stored": distinct, "duplicate": plays - distinct, "not_a_play": 1500 - plays,
-        "dead_letter": 1, "pending": 0, "missing": 0,
+        "dead_letter": 1, "removed": 0, "pending": 0, "missing": 0,
     });
     for store in report["stores"].as_array().unwrap() {
         assert_eq!((&store["topics"]["events"], &store["not_checked"]), (&account, &json!([])));

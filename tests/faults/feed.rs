@@ -1,6 +1,7 @@
 //! A seeded stream of plays, repeats, corrections, songs and bad records, and the model of all that it has sent.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
@@ -25,6 +26,8 @@ pub struct Source {
     pub bad: BTreeSet<Vec<u8>>,
     pub sent: usize,
     pub is_flowing: bool,
+    /// Each with the time of its cut. While that is not known, the events in the scope are not sent.
+    cuts: Vec<(Scope, Option<i64>)>,
     random: StdRng,
     plays: Vec<Value>,
     songs: i64,
@@ -32,6 +35,22 @@ pub struct Source {
     config: ClientConfig,
     producer: FutureProducer,
     deliveries: Vec<DeliveryFuture>,
+}
+
+/// The events of a lift or a retraction.
+#[derive(Clone, PartialEq)]
+pub enum Scope {
+    Users(Vec<i64>),
+    Period(Range<i64>),
+}
+
+impl Scope {
+    fn has(&self, event: &Value) -> bool {
+        match self {
+            Scope::Users(users) => users.iter().any(|user| event["userId"] == user.to_string()),
+            Scope::Period(period) => period.contains(&event["ts"].as_i64().unwrap()),
+        }
+    }
 }
 
 impl Feed {
@@ -45,6 +64,7 @@ impl Feed {
             bad: BTreeSet::new(),
             sent: 0,
             is_flowing: false,
+            cuts: Vec::new(),
             random: StdRng::seed_from_u64(seed),
             plays: Vec::new(),
             songs: 10,
@@ -87,6 +107,20 @@ impl Feed {
         }
     }
 
+    /// Runs a lift or a retraction while all else flows, so that the model knows on which side of it each event is.
+    pub fn cut(&self, scope: Scope, command: impl FnOnce()) {
+        self.source().cuts.push((scope.clone(), None));
+        self.flush();
+        command();
+        let mut source = self.source();
+        match &scope {
+            Scope::Users(users) => source.model.lift(users),
+            Scope::Period(period) => source.model.retract(period.clone()),
+        }
+        let (_, time) = source.cuts.iter_mut().rfind(|(other, _)| *other == scope).unwrap();
+        *time = Some(jiff::Timestamp::now().as_millisecond());
+    }
+
     pub fn pause(&self) {
         self.source().is_flowing = false;
         self.flush();
@@ -97,6 +131,11 @@ impl Source {
     /// For a topic that has changed, which a client notices at no fixed time.
     pub fn reconnect(&mut self) {
         self.producer = self.config.create().unwrap();
+    }
+
+    /// Whether a record of the events came before a lift or a retraction that has it in its scope.
+    pub fn was_cut_off(&self, record: &Record) -> bool {
+        self.cuts.iter().any(|(scope, time)| Some(record.timestamp_ms) < *time && scope.has(&record.json()))
     }
 
     /// New versions of the latest plays, which a member that holds the old ones must not undo.
@@ -164,7 +203,10 @@ impl Source {
         }
     }
 
-    fn send_event(&mut self, event: &Value) {
+    pub fn send_event(&mut self, event: &Value) {
+        if self.cuts.iter().any(|(scope, time)| time.is_none() && scope.has(event)) {
+            return;
+        }
         self.model.add_events(std::slice::from_ref(event));
         self.send("events", &keyed(event, "userId"));
     }

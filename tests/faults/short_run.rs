@@ -37,9 +37,15 @@ fn postgres_fails() {
         ReadOnlyPostgres,
         FullPostgres,
         RestoreServer(it),
+        RestoreRemovedRows(it),
         RestorePastRetention,
     ];
     survive(&[it], 4, &faults);
+}
+
+#[test]
+fn removals_race_writes_and_each_other() {
+    survive(&[], 7, &[ForgetAndKill, RetractAndKill, RemoveAllAtOnce, RemoveUnderFrozenMembers, LoseRemovals]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Works out every table from JSON records, in the plainest way and with none of the product's code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -23,6 +24,8 @@ pub struct Model {
     /// Every record, repeats included.
     sent_events: Vec<Value>,
     sent_songs: Vec<Value>,
+    forgotten: BTreeSet<i64>,
+    horizon: Option<i64>,
 }
 
 impl Model {
@@ -42,7 +45,8 @@ impl Model {
     }
 
     pub fn add_events(&mut self, events: &[Value]) {
-        self.sent_events.extend_from_slice(events);
+        let events: Vec<_> = events.iter().filter(|event| !self.is_refused(event)).cloned().collect();
+        self.sent_events.extend_from_slice(&events);
         let is_play =
             |event: &&Value| event["page"] == "NextSong" || (event["page"].is_null() && !event["song"].is_null());
         for play in events.iter().filter(is_play) {
@@ -51,6 +55,37 @@ impl Model {
             self.arrivals.insert(identity, self.records_of_plays);
             self.plays.insert(identity, play.clone());
         }
+    }
+
+    pub fn forget(&mut self, users: &[i64]) {
+        self.forgotten.extend(users);
+        self.keep_events(|_| true);
+    }
+
+    pub fn lift(&mut self, users: &[i64]) {
+        self.forgotten.retain(|user| !users.contains(user));
+    }
+
+    /// Takes out the period's events so far.
+    pub fn retract(&mut self, period: Range<i64>) {
+        self.keep_events(|event| !period.contains(&integer(&event["ts"]).unwrap()));
+    }
+
+    pub fn expire_before(&mut self, horizon: i64) {
+        self.horizon = Some(horizon);
+        self.keep_events(|_| true);
+    }
+
+    fn is_refused(&self, event: &Value) -> bool {
+        integer(&event["userId"]).is_some_and(|user| self.forgotten.contains(&user))
+            || self.horizon.is_some_and(|horizon| integer(&event["ts"]).unwrap() < horizon)
+    }
+
+    /// Starts again, as if only these events had been sent.
+    fn keep_events(&mut self, is_kept: impl Fn(&Value) -> bool) {
+        let kept: Vec<_> = std::mem::take(&mut self.sent_events).into_iter().filter(is_kept).collect();
+        (self.plays, self.arrivals) = Default::default();
+        self.add_events(&kept);
     }
 
     pub fn add_songs(&mut self, songs: &[Value]) {
@@ -102,7 +137,7 @@ impl Model {
             Table::SongListeners => self.listeners(),
             Table::UserSessions => {
                 let sessions = plays.map(|(&[ts, user, session, _], _)| [user, ts - ts % 86_400_000, session]);
-                sessions.collect::<std::collections::BTreeSet<_>>().into_iter().map(|row| json!(row)).collect()
+                sessions.collect::<BTreeSet<_>>().into_iter().map(|row| json!(row)).collect()
             }
             Table::StagingEvents => self.sent_events.iter().map(|event| staging::row(table.columns(), event)).collect(),
             Table::StagingSongs => self.sent_songs.iter().map(|song| staging::row(table.columns(), song)).collect(),

@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use hashbrown::HashSet;
 use prometheus::IntCounter;
+use rdkafka::Message as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use sparkify_runtime::{Cluster, DeadLetter, KafkaSettings};
-use sparkify_schemas::{Kind, Message, Rejection};
+use sparkify_schemas::{Kind, Message, Rejection, Removal, Removals};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Cursor, read_all};
@@ -76,10 +77,10 @@ fn is_too_large(outcome: &Result<(), KafkaError>) -> bool {
     matches!(outcome, Err(KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge)))
 }
 
-/// Visits each dead letter once for each reason given for it, however often it was written.
+/// Visits each dead letter once for each reason given for it, however often it was written, unless it is forgotten.
 ///
 /// Returns whether the topic still has all its records. Blocks.
-pub fn read_dead_letters(cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<bool> {
+pub fn read_dead_letters(cluster: &Cluster, removals: &Removals, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<bool> {
     let Some(topic) = cluster.topic(&cluster.settings().namespace.dead_letters())? else { return Ok(true) };
     let cursors = (0..)
         .zip(&topic.offsets)
@@ -87,6 +88,10 @@ pub fn read_dead_letters(cluster: &Cluster, mut visit: impl FnMut(DeadLetter) ->
     let mut seen = HashSet::new();
     read_all(cluster.settings(), cursors.collect(), |_, message| {
         let letter = DeadLetter::read(message);
+        let precedes = |lift: &Removal| message.timestamp().to_millis().is_none_or(|sent| sent < lift.issued_ms);
+        if !removals.list().is_empty() && letter.user().is_some_and(|user| removals.forgets(user, precedes)) {
+            return Ok(());
+        }
         let is_new = seen.insert(xxh3_128(format!("{}\0{}", letter.id, letter.reason).as_bytes()));
         if is_new { visit(letter) } else { Ok(()) }
     })?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hashbrown::HashSet;
 use sparkify_runtime::{Cluster, DeadLetter};
-use sparkify_schemas::{Content, Decoded, Kind, Message, Rejection, Winner};
+use sparkify_schemas::{Content, Decoded, Kind, Message, Rejection, Removals, Winner};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Audit;
@@ -23,7 +23,7 @@ pub struct KnownLetters {
 impl KnownLetters {
     pub fn read(cluster: &Cluster) -> Result<KnownLetters> {
         let mut ids = HashSet::new();
-        let is_complete = read_dead_letters(cluster, |letter| {
+        let is_complete = read_dead_letters(cluster, &Removals::default(), |letter| {
             ids.insert(xxh3_128(letter.id.as_bytes()));
             Ok(())
         })?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use sparkify_runtime::DeadLetter;
-use sparkify_schemas::{Field, Kind, Record, Rejection};
+use sparkify_schemas::{Field, Kind, Record, Rejection, user_named_in};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::intake::{Chunk, Item};
@@ -64,8 +64,9 @@ impl Checker<'_> {
         // The same line gets the same id on every replay, so that it is listed once.
         let place = format!("{}:{}:", origin.identity(), item.line);
         let id = format!("{:032x}", xxh3_128(&[place.as_bytes(), original].concat()));
+        let named_user = item.json.as_ref().ok().and_then(|json| user_named_in(&bytes[json.clone()]));
         let letter =
-            DeadLetter { original_size: size as usize, ..DeadLetter::new(id, source, kind, rejection, original) };
+            DeadLetter { original_size: size as usize, named_user, ..DeadLetter::new(id, source, kind, rejection, original) };
         self.push(Outgoing { rank: Rank::DEAD_LETTER, key: &Outgoing::key_of(&letter), value: &letter.bytes });
     }
 

@@ -38,15 +38,15 @@ impl Outgoing<'_> {
 
     /// The `key` under which a run keeps `letter`.
     pub(super) fn key_of(letter: &DeadLetter) -> Vec<u8> {
-        let DeadLetter { id, source, kind, reason, detail, original_size, .. } = letter.clone();
-        let label = Label { id, source, is_song: kind == Kind::Song, reason, detail, original_size };
+        let DeadLetter { id, source, kind, reason, detail, original_size, named_user, .. } = letter.clone();
+        let label = Label { id, source, is_song: kind == Kind::Song, reason, detail, original_size, named_user };
         serde_json::to_vec(&label).expect("text and numbers")
     }
 
     pub fn dead_letter(&self) -> serde_json::Result<DeadLetter> {
-        let Label { id, source, is_song, reason, detail, original_size } = serde_json::from_slice(self.key)?;
+        let Label { id, source, is_song, reason, detail, original_size, named_user } = serde_json::from_slice(self.key)?;
         let kind = if is_song { Kind::Song } else { Kind::Event };
-        Ok(DeadLetter { id, source, kind, reason, detail, bytes: self.value.into(), original_size })
+        Ok(DeadLetter { id, source, kind, reason, detail, bytes: self.value.into(), original_size, named_user })
     }
 }
 
@@ -59,6 +59,7 @@ struct Label {
     reason: String,
     detail: String,
     original_size: usize,
+    named_user: Option<i64>,
 }
 
 /// Reads only the next record's rank, which is all that a merge needs to know of the records that wait.

@@ -19,6 +19,7 @@ pub struct Metrics {
     pub events: IntCounter,
     pub songs: IntCounter,
     pub dead_letters: IntCounter,
+    pub forgotten: IntCounter,
     pub bytes: IntCounter,
     pub in_flight: IntGauge,
     pub kafka_up: IntGauge,
@@ -46,6 +47,10 @@ impl Metrics {
             events: acknowledged.with_label_values(&["event"]),
             songs: acknowledged.with_label_values(&["song"]),
             dead_letters: acknowledged.with_label_values(&["dead_letter"]),
+            forgotten: register_int_counter!(
+                "sparkify_producer_forgotten_events_total",
+                "Events that were not sent because their user is forgotten."
+            )?,
             bytes: register_int_counter!(
                 "sparkify_producer_acknowledged_bytes_total",
                 "Size of the acknowledged values, before compression."

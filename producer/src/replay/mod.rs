@@ -1,6 +1,7 @@
 //! Sends an input once, in a loop, or as it grows.
 
 mod claims;
+mod forgotten;
 mod metrics;
 mod options;
 mod outlet;

@@ -8,6 +8,8 @@ use sparkify_runtime::{Cluster, KafkaSettings, Outage, Shutdown, Stdout};
 use sparkify_schemas::Kind;
 
 use super::claims::Claim;
+use super::forgotten::Forgotten;
+use super::metrics::METRICS;
 use super::options::Printed;
 use super::publisher::Publisher;
 use crate::load::{Outgoing, Rank};
@@ -28,7 +30,7 @@ impl Outlet {
 
     pub fn send(&mut self, record: Outgoing) -> Result<()> {
         match self {
-            Outlet::Kafka(kafka) => kafka.publisher.send(record)?,
+            Outlet::Kafka(kafka) => kafka.send(record)?,
             Outlet::Print { .. } if record.rank == Rank::DEAD_LETTER => {}
             Outlet::Print { what, stdout, events, songs } => {
                 let (kind, count) =
@@ -72,6 +74,7 @@ pub struct Kafka {
     shutdown: Shutdown,
     /// Known once the topics are there.
     events_topic_id: Option<String>,
+    forgotten: Option<Forgotten>,
     /// Whether the songs topic held any when we connected.
     pub had_songs: bool,
 }
@@ -84,6 +87,7 @@ impl Kafka {
             give_up_after,
             shutdown: shutdown.clone(),
             events_topic_id: None,
+            forgotten: None,
             had_songs: false,
         })
     }
@@ -103,11 +107,20 @@ impl Kafka {
                 self.cluster.ensure_topics()?;
                 Ok((topic(Kind::Event)?, topic(Kind::Song)?))
             })?;
+            self.forgotten = Some(self.retry(PATIENCE_AT_START, || Forgotten::watch(&self.cluster))?);
             self.publisher.warm_up();
             self.events_topic_id = Some(events.id);
             self.had_songs = songs.offsets.iter().any(|offsets| !offsets.is_empty());
         }
         Ok(())
+    }
+
+    fn send(&mut self, record: Outgoing) -> Result<()> {
+        if self.forgotten.as_mut().expect("connected first").covers(&record)? {
+            METRICS.forgotten.inc();
+            return Ok(());
+        }
+        self.publisher.send(record)
     }
 
     /// Records which days have which kind of time, and fails if an earlier replay sent the other kind.

@@ -58,6 +58,9 @@ impl Summary {
         if self.outside_window > 0 {
             lines.push(format!("Left out {} by --from and --to.", counted(self.outside_window, "event")));
         }
+        if METRICS.forgotten.get() > 0 {
+            lines.push(format!("Left out {} of forgotten users.", counted(METRICS.forgotten.get(), "event")));
+        }
         if self.rejected > 0 {
             lines.push(describe_rejected(outlet, self.rejected));
         }

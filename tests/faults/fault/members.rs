@@ -61,7 +61,7 @@ pub fn write_stale_batch(storm: &mut Storm, service: Service) {
 }
 
 /// Freezes the members, and has a new one store corrections of the plays that they hold.
-fn replace_with_corrections(storm: &mut Storm) -> Vec<Running> {
+pub fn replace_with_corrections(storm: &mut Storm) -> Vec<Running> {
     let mut frozen = std::mem::take(&mut storm.members);
     frozen.iter_mut().for_each(|member| member.signal(Signal::Stop));
     storm.feed.source().correct_recent_plays();
@@ -69,7 +69,7 @@ fn replace_with_corrections(storm: &mut Storm) -> Vec<Running> {
     frozen
 }
 
-fn wake(storm: &mut Storm, mut frozen: Vec<Running>) {
+pub fn wake(storm: &mut Storm, mut frozen: Vec<Running>) {
     frozen.iter_mut().for_each(|member| member.signal(Signal::Cont));
     storm.members.extend(frozen);
     storm.wait_for_groups();

@@ -1,6 +1,7 @@
 //! The faults. Each strikes while the consumers write, and is over when it returns.
 
 mod members;
+mod removals;
 mod servers;
 mod topics;
 
@@ -26,6 +27,12 @@ pub enum Fault {
     UnwritableLake,
     /// By its name.
     DropStore(&'static str),
+    ForgetAndKill,
+    RetractAndKill,
+    RemoveAllAtOnce,
+    RemoveUnderFrozenMembers,
+    RestoreRemovedRows(Service),
+    LoseRemovals,
     AbortTransactions,
     AddPartitions,
     RemakeTopics,
@@ -50,10 +57,12 @@ impl Fault {
     pub fn repeatable(lab: &Lab) -> Vec<Self> {
         let mut faults = vec![Self::KillMember, Self::KillAllMembers, Self::JoinAndLeave, Self::FreezeMembers];
         faults.extend([Self::ReadOnlyPostgres, Self::FullPostgres, Self::AbortTransactions]);
+        faults.extend([Self::ForgetAndKill, Self::RetractAndKill, Self::RemoveAllAtOnce]);
+        faults.extend([Self::RemoveUnderFrozenMembers, Self::LoseRemovals]);
         faults.extend(lab.nodes.keys().flat_map(|&it| [Self::KillServer(it), Self::FreezeServer(it)]));
         faults.extend(lab.proxies.keys().map(|&service| Self::HangConnections(service)));
         let stores = SINKS.iter().filter_map(|sink| sink.service).filter(|it| lab.nodes.contains_key(it));
-        faults.extend(stores.flat_map(|it| [Self::StaleWrite(it), Self::RestoreServer(it)]));
+        faults.extend(stores.flat_map(|it| [Self::StaleWrite(it), Self::RestoreServer(it), Self::RestoreRemovedRows(it)]));
         faults.extend((!lab.nodes.contains_key(&Service::S3)).then_some(Self::UnwritableLake));
         faults.extend(SINKS.iter().map(|sink| Self::DropStore(sink.name)));
         faults
@@ -74,6 +83,12 @@ impl Fault {
             Self::FullPostgres => servers::fill_postgres(storm),
             Self::UnwritableLake => servers::block_lake(storm),
             Self::DropStore(name) => servers::drop_store(storm, name),
+            Self::ForgetAndKill => removals::forget_and_kill(storm),
+            Self::RetractAndKill => removals::retract_and_kill(storm),
+            Self::RemoveAllAtOnce => removals::remove_all_at_once(storm),
+            Self::RemoveUnderFrozenMembers => removals::remove_under_frozen_members(storm),
+            Self::RestoreRemovedRows(service) => removals::restore_removed_rows(storm, service),
+            Self::LoseRemovals => removals::lose_removals(storm),
             Self::AbortTransactions => topics::abort_transactions(storm),
             Self::AddPartitions => topics::add_partitions(storm),
             Self::RemakeTopics => topics::remake(storm),

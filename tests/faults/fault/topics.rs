@@ -138,6 +138,7 @@ pub fn lose_tail(storm: &mut Storm) {
     let loses_its_tail = |partition: i32| ends[partition as usize] > ends_before[partition as usize];
     read_again.retain(|record| loses_its_tail(record.partition.unwrap()));
     read_again.retain(|record| !storm.feed.source().bad.contains(record.value.as_ref().unwrap()));
+    read_again.retain(|record| !storm.feed.source().was_cut_off(record));
 
     storm.members.iter_mut().for_each(|member| member.signal(Signal::Stop));
     return_to_snapshot(&storm.lab.nodes[&Service::Kafka]);

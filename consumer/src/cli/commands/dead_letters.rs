@@ -10,8 +10,8 @@ use hashbrown::HashSet;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde::Serialize;
 use serde_json::json;
-use sparkify_runtime::{Cluster, DeadLetter, Stdout, grouped, printable};
-use sparkify_schemas::{Event, Kind, Reason, Song};
+use sparkify_runtime::{Cluster, DeadLetter, RemovalsTopic, Stdout, grouped, printable};
+use sparkify_schemas::{Event, Kind, Reason, Removals, Song};
 
 use crate::cli::output::{ReportFormat, print, print_json};
 use crate::kafka::{DeadLetterSender, read_dead_letters};
@@ -53,15 +53,16 @@ impl Filter {
     }
 }
 
-/// Visits each dead letter that has not been redriven, once. Two passes keep the letters themselves out of memory.
+/// Visits each dead letter that is neither redriven nor forgotten, once. Two passes keep the letters themselves out of memory.
 pub fn visit_open(cluster: &Cluster, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
+    let removals = RemovalsTopic::read(cluster, RemovalsTopic::state(cluster)?.as_ref())?.into_removals();
     let mut redriven = HashSet::new();
-    read_dead_letters(cluster, |letter| {
+    read_dead_letters(cluster, &Removals::default(), |letter| {
         redriven.extend((letter.reason == REDRIVEN).then_some(letter.id));
         Ok(())
     })?;
     let is_open = |letter: &DeadLetter| letter.reason != REDRIVEN && !redriven.contains(&letter.id);
-    read_dead_letters(cluster, |letter| if is_open(&letter) { visit(letter) } else { Ok(()) }).map(drop)
+    read_dead_letters(cluster, &removals, |letter| if is_open(&letter) { visit(letter) } else { Ok(()) }).map(drop)
 }
 
 pub async fn run(action: &Action, cluster: &Cluster) -> Result<ExitCode> {
