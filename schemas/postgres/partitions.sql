@@ -13,9 +13,10 @@ $$;
 -- The next two act with their owner's rights. Anyone may call them, so they ask what the caller may do to the plays.
 CREATE OR REPLACE FUNCTION {ns}.require_right(privilege text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller name := coalesce(nullif(current_setting('role'), 'none'), session_user);
 BEGIN
-    IF NOT has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), '{ns}.songplays', privilege)
-    THEN
+    IF NOT has_table_privilege(caller, '{ns}.songplays', privilege) THEN
         RAISE insufficient_privilege USING MESSAGE = format('permission denied: this needs %s on songplays', privilege);
     END IF;
 END $$;
@@ -46,7 +47,8 @@ BEGIN
 
     -- The first is one day, which shows the rate. They grow by steps, since a neighbour may be far from full.
     SELECT least(4 * max(width), min(ceil(256e6 * width / greatest(pg_relation_size(partition), 1)))) INTO days
-    FROM {ns}.partitions(), least(366, (extract(epoch FROM upper(span)) - extract(epoch FROM lower(span))) / 86400) width
+    FROM {ns}.partitions(),
+         least(366, (extract(epoch FROM upper(span)) - extract(epoch FROM lower(span))) / 86400) width
     WHERE parent = 'songplays' AND span && tstzrange(instant - interval '32 days', instant + interval '32 days');
     days := coalesce(days, CASE unit WHEN 'year' THEN 366 ELSE 1 END);
     first_day := (instant::date - unit_start::date) / days * days;
@@ -78,7 +80,8 @@ END $$;
 -- Returns its number of rows, which for a large one is the planner's estimate. Returns null if it stays, as it also
 -- does when a query is using the table, or something of a user's depends on it.
 CREATE OR REPLACE FUNCTION {ns}.drop_partition(doomed regclass) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET lock_timeout = '20ms' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET timezone = 'UTC' SET lock_timeout = '20ms' AS $$
 DECLARE
     divided name;
     has_expired boolean;

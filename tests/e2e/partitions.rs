@@ -53,7 +53,8 @@ fn the_busier_the_stream_the_fewer_days_a_partition_has() {
     postgres.execute(
         "ALTER TABLE {ns}.songplays_2018_11_01 SET (fillfactor = 10);
          INSERT INTO {ns}.songplays (songplay_id, start_time, user_id, session_id, item_in_session, song_title)
-         SELECT songplay_id, start_time, 2, 2, item, repeat('x', 800) FROM {ns}.songplays, generate_series(1, 16000) item;
+         SELECT songplay_id, start_time, 2, 2, item, repeat('x', 800)
+         FROM {ns}.songplays, generate_series(1, 16000) item;
          SELECT {ns}.make_room('2018-11-10Z')",
     );
     let days = "SELECT extract(day FROM upper(span) - lower(span))::int FROM {ns}.partitions() ORDER BY span";

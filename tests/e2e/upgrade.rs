@@ -106,7 +106,8 @@ fn what_users_added_to_the_plays_passes_to_the_partitioned_table() {
         "ALTER TABLE {ns}.songplays ADD n serial, ADD shout text GENERATED ALWAYS AS (upper(level)) STORED,
              ADD CONSTRAINT sane CHECK (length > 0);
          CREATE INDEX by_user ON {ns}.songplays (user_id) WHERE level = 'paid';
-         CREATE VIEW {ns}.heard WITH (security_barrier) AS SELECT n, hour FROM {ns}.songplays JOIN {ns}.time USING (start_time);
+         CREATE VIEW {ns}.heard WITH (security_barrier)
+             AS SELECT n, hour FROM {ns}.songplays JOIN {ns}.time USING (start_time);
          CREATE TABLE {ns}.notes (at timestamptz REFERENCES {ns}.time);
          GRANT SELECT ON {ns}.time, {ns}.heard TO PUBLIC; GRANT SELECT (level) ON {ns}.songplays TO PUBLIC;
          COMMENT ON TABLE {ns}.time IS 'Ours'; COMMENT ON COLUMN {ns}.songplays.level IS 'Paid or free';

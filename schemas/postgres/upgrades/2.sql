@@ -15,7 +15,8 @@ DECLARE
     );
 BEGIN
     IF taken IS NOT NULL AND NOT EXISTS (SELECT FROM {ns}.schema_version WHERE version = 2) THEN
-        RAISE object_not_in_prerequisite_state USING MESSAGE = format('the upgrade needs the name of %s; rename it', taken);
+        RAISE object_not_in_prerequisite_state
+            USING MESSAGE = format('the upgrade needs the name of %s; rename it', taken);
     END IF;
 END $$;
 
@@ -54,7 +55,8 @@ DECLARE
     added regproc;
 BEGIN
     IF NOT EXISTS (SELECT FROM {ns}.schema_version WHERE version = 2) THEN
-        PERFORM {ns}.copy_rights('{ns}.positions', '{ns}.removals'), {ns}.copy_rights('{ns}.users', '{ns}.misdated_plays');
+        PERFORM {ns}.copy_rights('{ns}.positions', '{ns}.removals');
+        PERFORM {ns}.copy_rights('{ns}.users', '{ns}.misdated_plays');
         FOREACH added IN ARRAY string_to_array('{functions}', ', ') LOOP
             EXECUTE format('ALTER FUNCTION %s OWNER TO %s', added, owner);
         END LOOP;

@@ -7,6 +7,7 @@ DECLARE
         SELECT oid FROM pg_class WHERE oid IN ('{ns}.songplays'::regclass, '{ns}.time'::regclass) AND relkind = 'r'
     );
     obstacles text;
+    -- Statements to run before the new tables are made, once they are made, and once they have their rows.
     to_clear text[];
     to_index text[];
     to_finish text[];
@@ -65,7 +66,8 @@ BEGIN
     -- The statements are composed now, while the tables' names still mean the old ones.
     WITH keys AS (
         SELECT oid, conname, conrelid::regclass, contype, conindid,
-               format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid)) AS adding
+               format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid))
+                   AS adding
         FROM pg_constraint
         WHERE contype IN ('p', 'u', 'f') AND conparentid = 0 AND (conrelid = ANY(plain) OR confrelid = ANY(plain))
     ), indexes AS (
@@ -78,13 +80,17 @@ BEGIN
     )
     SELECT
         ARRAY(SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid, conname) FROM keys WHERE contype = 'f')
-        || ARRAY(SELECT format('ALTER INDEX %s RENAME TO %I', indexrelid, left(relname, 50) || '_format_1') FROM indexes),
+        || ARRAY(SELECT format('ALTER INDEX %s RENAME TO %I', indexrelid, left(relname, 50) || '_format_1')
+                 FROM indexes),
         ARRAY(SELECT adding FROM indexes),
         ARRAY(SELECT adding FROM keys WHERE contype = 'f')
-        || ARRAY(SELECT format('COMMENT ON CONSTRAINT %I ON %s IS %L', conname, conrelid, obj_description(oid, 'pg_constraint'))
+        || ARRAY(SELECT format('COMMENT ON CONSTRAINT %I ON %s IS %L', conname, conrelid,
+                               obj_description(oid, 'pg_constraint'))
                  FROM keys)
-        || ARRAY(SELECT format('COMMENT ON INDEX %s IS %L', indexrelid, obj_description(indexrelid, 'pg_class')) FROM indexes)
-        || ARRAY(SELECT format('COMMENT ON TABLE %s IS %L', it::regclass, obj_description(it, 'pg_class')) FROM unnest(plain) it)
+        || ARRAY(SELECT format('COMMENT ON INDEX %s IS %L', indexrelid, obj_description(indexrelid, 'pg_class'))
+                 FROM indexes)
+        || ARRAY(SELECT format('COMMENT ON TABLE %s IS %L', it::regclass, obj_description(it, 'pg_class'))
+                 FROM unnest(plain) it)
         || ARRAY(SELECT format('ALTER SEQUENCE %s OWNED BY %s.%I', objid::regclass, refobjid::regclass, attname)
                  FROM dependents JOIN pg_class ON (pg_class.tableoid, pg_class.oid) = (classid, objid) AND relkind = 'S'
                  JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid))
@@ -109,9 +115,12 @@ BEGIN
     END LOOP;
 
     -- One play from a wrong clock would stretch the old table over all the years to come, so those are set aside.
-    FOR divided IN SELECT oid::regclass AS old, replace(relname, '_format_1', '') AS name FROM pg_class WHERE oid = ANY(plain) LOOP
-        EXECUTE format('CREATE TEMPORARY TABLE %I AS WITH future AS (DELETE FROM %s WHERE start_time > now() RETURNING *) '
-                       'TABLE future', 'future_' || divided.name, divided.old);
+    FOR divided IN
+        SELECT oid::regclass AS old, replace(relname, '_format_1', '') AS name FROM pg_class WHERE oid = ANY(plain)
+    LOOP
+        EXECUTE format('CREATE TEMPORARY TABLE %I AS '
+                       'WITH future AS (DELETE FROM %s WHERE start_time > now() RETURNING *) TABLE future',
+                       'future_' || divided.name, divided.old);
         EXECUTE format($bounds$SELECT date_trunc('day', min(start_time), 'UTC'),
                                       date_trunc('day', max(start_time), 'UTC') + interval '24 hours' FROM %s$bounds$,
                        divided.old) INTO first_day, end_day;

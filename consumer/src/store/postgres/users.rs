@@ -89,7 +89,8 @@ pub async fn retract(transaction: &Transaction<'_>, removal: &str, period: Perio
     let in_period = statements::in_period("last_start_time");
     let sql = format!(
         "WITH misdated AS (DELETE FROM misdated_plays WHERE {in_period}),
-              stale AS (UPDATE users SET last_start_time = NULL, last_received_time = NULL WHERE {in_period} RETURNING user_id)
+              stale AS (UPDATE users SET last_start_time = NULL, last_received_time = NULL
+                        WHERE {in_period} RETURNING user_id)
          UPDATE removals SET stale_users = ARRAY(SELECT unnest(stale_users) UNION TABLE stale ORDER BY 1) WHERE id = $3"
     );
     let [from, to] = [period.from, period.to].map(Sql::bound);
@@ -133,7 +134,8 @@ pub fn newest_stored(condition: &str, knows_misdated: bool) -> String {
         false => "CROSS JOIN (SELECT NULL::timestamptz AS last_received_time) misdated".into(),
     };
     format!(
-        "SELECT DISTINCT ON (user_id) user_id, start_time, session_id, item_in_session, level, misdated.last_received_time
+        "SELECT DISTINCT ON (user_id) user_id, start_time, session_id, item_in_session, level,
+                misdated.last_received_time
          FROM songplays play {received_time} WHERE {condition}
          ORDER BY user_id, coalesce(misdated.last_received_time, start_time) DESC,
                   start_time DESC, session_id DESC, item_in_session DESC"

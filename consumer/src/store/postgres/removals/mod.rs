@@ -59,7 +59,8 @@ impl Postgres {
         }
         let transaction = self.begin_writing(Lock::Exclusive).await?;
         for removal in new {
-            let sql = "INSERT INTO removals (id, issued_ms, removal, retention) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+            let sql = "INSERT INTO removals (id, issued_ms, removal, retention) VALUES ($1, $2, $3, $4)
+                       ON CONFLICT DO NOTHING";
             let (json, retention) = (serde_json::to_string(removal)?, expiry::retention_set_by(removal));
             let row = [
                 (&removal.id as _, Type::TEXT),

@@ -4,7 +4,7 @@
 //! those of any number of users.
 
 use anyhow::Result;
-use sparkify_schemas::{Period, Value};
+use sparkify_schemas::{Period, TS_RANGE, Value};
 use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
 
@@ -13,6 +13,9 @@ use crate::store::postgres::values::Sql;
 /// A step ends with the instant at which it has read or deleted this many plays.
 const READ_AT_ONCE: usize = 100_000;
 const DELETED_AT_ONCE: usize = 10_000;
+
+/// In microseconds, a time after any partition.
+const AFTER_ALL: i64 = TS_RANGE.end * 1000;
 
 /// The plays of a period: everyone's, or only these users'.
 #[derive(Clone, Copy)]
@@ -42,13 +45,10 @@ pub async fn step(transaction: &Transaction<'_>, removal: &str, doomed: Doomed<'
     );
     let pause = micros(query(transaction, &sql, [first, last], doomed.users).await?.get(0));
     let plays = delete(transaction, [first, pause.or(last)], doomed.users).await?;
-    let resume_at = pause.map(|pause| pause + 1).or(last.map(|last| last + 1));
-    save(transaction, removal, plays, Some(resume_at.unwrap_or(AFTER_ALL))).await?;
+    let resume_at = pause.or(last).map_or(AFTER_ALL, |done| done + 1);
+    save(transaction, removal, plays, Some(resume_at)).await?;
     Ok(pause.is_none())
 }
-
-/// In microseconds, a time after any partition.
-const AFTER_ALL: i64 = sparkify_schemas::TS_RANGE.end * 1000;
 
 /// Deletes all in one statement, and counts the plays. The stretch is in microseconds.
 pub async fn delete(transaction: &Transaction<'_>, stretch: [Option<i64>; 2], users: Option<&[i64]>) -> Result<u64> {
@@ -58,7 +58,8 @@ pub async fn delete(transaction: &Transaction<'_>, stretch: [Option<i64>; 2], us
         Some(_) => format!(
             "{IN_STRETCH} AND start_time = ANY(ARRAY(
                  SELECT DISTINCT start_time FROM plays WHERE NOT EXISTS (
-                     SELECT FROM songplays WHERE {IN_STRETCH} AND start_time = plays.start_time AND NOT {OF_USERS} OFFSET 0
+                     SELECT FROM songplays
+                     WHERE {IN_STRETCH} AND start_time = plays.start_time AND NOT {OF_USERS} OFFSET 0
                  )
              ))"
         ),
