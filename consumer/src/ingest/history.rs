@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Result, bail};
-use sparkify_schemas::Kind;
+use sparkify_schemas::{Kind, Removal};
 
 use super::Known;
 use crate::kafka::Share;
@@ -188,6 +188,21 @@ impl History {
             lost += tails.map(|gap| gap.offsets.end - gap.offsets.start).sum::<i64>();
         }
         lost as u64
+    }
+
+    /// Whether the history has every event that was sent after the removal, as far as a store's positions show.
+    pub fn is_whole_since(&self, removal: &Removal, positions: &Positions) -> bool {
+        let cut = |source: &Source| removal.end_of(&source.topic_id, source.partition).unwrap_or(0);
+        let has_all = |(source, part): (&Source, &Part)| {
+            part.lacks(&(cut(source)..part.end)) == 0
+                && part.expired.as_ref().is_none_or(|expired| expired.offsets.end <= cut(source))
+        };
+        let had_no_more = |(source, at): (&Source, &Position)| {
+            let end = self.parts.get(source).map_or(0, |part| part.end);
+            at.furthest() <= end.max(cut(source)) && at.accepted.iter().all(|gap| gap.cause != Cause::LostTail)
+        };
+        self.of_kind(Kind::Event).all(has_all)
+            && positions.iter().filter(|(source, _)| source.kind == Kind::Event).all(had_no_more)
     }
 
     /// The gaps that a store was let past, less those that the archive turns out to fill.

@@ -85,6 +85,7 @@ impl Loader {
         self.filter.keep_time(now_ms);
         let stamp = to.next_stamp(message.kafka_time, now_ms, source.partition, *partitions);
         let Load { batch, tally, dead_letters, dead_letter_bytes, awaits_removals, .. } = &mut self.load;
+        batch.set_source(source.id());
         tally.first_sent_ms = tally.first_sent_ms.into_iter().chain(message.kafka_time).min();
 
         let record = match self.filter.admit(source.kind, message) {

@@ -18,6 +18,12 @@ impl Audit<'_> {
         let findings = &mut self.findings;
 
         findings.faults.extend(findings.gaps.iter().map(|gap| format!("{gap}; see `consumer accept-gap`")));
+        if findings.rows_not_removed > 0 {
+            let rows = grouped(findings.rows_not_removed);
+            findings.faults.push(format!("{rows} rows are still there that are forgotten, retracted or expired"));
+        }
+        let unfinished = self.stored.unfinished(&self.history.known.removals);
+        findings.unfinished_removals = unfinished.iter().map(|removal| removal.id.clone()).collect();
         // A store that is filling a dropped table again has loose references until it has caught up.
         for check in findings.quality.iter().flat_map(|quality| &quality.checks).filter(|check| check.violations > 0) {
             let list = if pending.is_empty() { &mut findings.faults } else { &mut findings.not_checked };
@@ -78,6 +84,11 @@ impl Audit<'_> {
         let mut work: Vec<_> = topics
             .map(|(topic, account)| format!("{} records on {topic} that are not stored yet", grouped(account.pending)))
             .collect();
+        if self.stored.has_old_summaries {
+            work.push("user_sessions, and the listeners of corrected plays, until a consumer has upgraded them".into());
+        }
+        let unfinished = self.stored.unfinished(&self.history.known.removals);
+        work.extend(unfinished.iter().map(|removal| format!("removal {}, which the store has not finished yet", removal.id)));
         if self.stored.settled.is_some() {
             work.push("the ids of plays that late songs have yet to reach".into());
         }

@@ -24,6 +24,8 @@ pub enum Claim {
     Derived,
     /// A record at or past the store's position calls for it, and may or may not have been written yet.
     Pending,
+    /// A version of a play that does not stand would call for it. That is no call, but it is a reason to judge the row.
+    Replaced,
 }
 
 /// Who says that the row should be so, and how far that goes.
@@ -34,6 +36,25 @@ pub struct Witness {
     pub is_in_period: bool,
     /// Songs that are on their way may change what the row takes from the catalogue.
     pub is_changing: bool,
+    pub fate: Fate,
+}
+
+/// What the removals say of a row or a record.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    Kept,
+    /// It is about at the store's horizon, and so may be there or not.
+    Expiring,
+    /// Only a record that the history still has could call for it.
+    Removed,
+    /// Nothing can call for it.
+    Forgotten,
+}
+
+impl Fate {
+    pub fn is_removed(self) -> bool {
+        matches!(self, Fate::Removed | Fate::Forgotten)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use sparkify_schemas::{Content, Decoded, Kind, Message, Rejection, Winner};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Audit;
-use super::entry::{Claim, Origin, Witness};
-use crate::ingest::{Filter, Records};
+use super::entry::{Claim, Fate, Origin, Witness};
+use crate::ingest::{Filtered, Records};
 use crate::kafka::{DeadLetterSender, Silence, dead_letter, dead_letter_id, read_dead_letters};
 use crate::store::position::{Position, Positions, next_offset};
 
@@ -83,17 +83,29 @@ impl Audit<'_> {
             *self.read_from_kafka.entry(kind).or_default() += 1;
         }
         let is_pending = message.offset >= marks.stored_until;
-        let admitted = Filter::of(self.profile).admit(kind, message);
+        let admitted = self.filter.admit(kind, message);
         let account = self.findings.account(kind);
         account.records += 1;
         account.pending += u64::from(is_pending);
         match admitted {
-            Ok(record) => {
+            Filtered::Admitted(record) if self.horizon.is_some_and(|horizon| is_before(&record, horizon)) => {
+                account.removed += u64::from(!is_pending);
+                self.enter(&record, Claim::Pending, false)
+            }
+            Filtered::Admitted(record) => {
                 let origin = Origin { generation: marks.generation, source: marks.source, offset: message.offset };
                 let claim = if is_pending { Claim::Pending } else { Claim::Expected(origin) };
                 self.enter(&record, claim, message.offset >= marks.settled_until)
             }
-            Err(rejection) => {
+            Filtered::Removed { event, has_expired } => {
+                account.removed += u64::from(!is_pending);
+                let Some(play) = event.and_then(|event| event.play).filter(|_| !has_expired) else { return Ok(()) };
+                // A row that has no time of its own belongs to the period of the play that it is left from.
+                let is_in_period = self.period.contains(play.key.ts);
+                let claim = Claim::Replaced;
+                self.enter_summaries(&play, Witness { claim, is_in_period, is_changing: false, fate: Fate::Removed })
+            }
+            Filtered::Rejected(rejection) => {
                 if !is_pending {
                     unsent.extend(self.account_for_rejection(kind, &message, rejection));
                 }
@@ -121,20 +133,20 @@ impl Audit<'_> {
     fn enter(&mut self, record: &Decoded, claim: Claim, is_unsettled: bool) -> Result<()> {
         let key = record.play().and_then(|play| play.match_key());
         let witness = match &record.content {
-            Content::Song(_) => Witness { claim, is_in_period: true, is_changing: is_unsettled },
+            Content::Song(_) => Witness { claim, is_in_period: true, is_changing: is_unsettled, fate: Fate::Kept },
             Content::Event(event) => {
                 self.oldest_event = Some(self.oldest_event.map_or(event.ts, |oldest| oldest.min(event.ts)));
                 if event.play.is_none() && claim != Claim::Pending {
                     self.findings.account(Kind::Event).not_a_play += 1;
                 }
                 let is_in_period = self.period.contains(event.ts);
-                Witness { claim, is_in_period, is_changing: self.songs.is_link_changing(key) }
+                Witness { claim, is_in_period, is_changing: self.songs.is_link_changing(key), fate: Fate::Kept }
             }
         };
         let link = self.songs.catalogue.link(key);
         for (index, table) in self.profile.tables.iter().enumerate() {
-            // Those rows follow from the whole catalogue, and are entered once that is known.
-            if matches!(table.winner, Winner::LowestSong) {
+            // Those rows follow from the whole catalogue or from the plays that stand, and are entered once that is known.
+            if matches!(table.winner, Winner::LowestSong) || sparkify_schemas::tables::SUMMARIES.contains(table) {
                 continue;
             }
             let mut outcome = Ok(());
@@ -143,4 +155,8 @@ impl Audit<'_> {
         }
         Ok(())
     }
+}
+
+fn is_before(record: &Decoded, time: i64) -> bool {
+    matches!(&record.content, Content::Event(event) if event.ts < time)
 }

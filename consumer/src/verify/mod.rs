@@ -1,15 +1,15 @@
 //! Works out from the history what a store must hold, compares, and on request mends.
-//!
-//! The position is read before the rows, and the history after them. Whatever a running consumer wrote meanwhile
-//! therefore comes from a record between the two, so a row may be as such a record makes it, and no other way.
 
 mod conclusion;
 mod entry;
 mod expected;
 mod findings;
 mod ledger;
+mod removals;
 mod repairs;
+mod snapshot;
 mod songs;
+mod summaries;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -17,19 +17,24 @@ use std::mem::take;
 
 use anyhow::{Result, ensure};
 use sparkify_runtime::Cluster;
-use sparkify_schemas::tables::SONGS;
+use sparkify_schemas::tables::{SONGS, SUMMARIES};
 use sparkify_schemas::{Kind, Period, Table, Winner};
 
-use self::entry::{Claim, Entry, Witness, decode};
+use self::entry::{Claim, Entry, Fate, Witness, decode};
 use self::expected::KnownLetters;
 pub use self::findings::{Account, Difference, Findings, Proof, TableCounts};
-use self::ledger::{Buckets, Ledger, Size};
+use self::ledger::{Buckets, Ledger};
+use self::removals::GRACE_MS;
+pub use self::removals::finish_removals;
 use self::repairs::Repairs;
+use self::snapshot::Snapshot;
 use self::songs::Songs;
 use self::verdict::{Doubts, Verdict, judge};
-use crate::ingest::{History, Survey, Upstream};
-use crate::store::contract::{Auditor, Profile, Progress};
-use crate::store::position::next_offset;
+use crate::ingest::{Filter, History, Survey, Upstream, now_ms};
+use crate::store::contract::{Auditor, Connection, Profile, Progress};
+
+/// How often the store is read, if removals come meanwhile.
+const MOST_TRIES: u32 = 5;
 
 #[derive(Clone, Copy, Default)]
 pub struct Request {
@@ -45,6 +50,9 @@ struct Audit<'a> {
     period: Period,
     stored: Progress,
     history: History,
+    /// It lets through the expired events that may still be there. They are those before `horizon`.
+    filter: Filter,
+    horizon: Option<i64>,
     /// The kinds whose topics may lose records from the middle, where offsets do not show it.
     compacted: Vec<Kind>,
     read_from_kafka: BTreeMap<Kind, u64>,
@@ -62,29 +70,21 @@ struct Audit<'a> {
 pub async fn audit(
     upstream: &Upstream,
     profile: &'static Profile,
-    store: &mut dyn Auditor,
+    store: &mut dyn Connection,
     request: Request,
 ) -> Result<Findings> {
     let Request { period, repairs, samples } = request;
     let (cluster, kinds) = (&*upstream.cluster, profile.kinds());
-    let before = upstream.history(kinds.clone()).await?;
-    let stored = store.progress().await?;
-    let mut ledger = Ledger::new(profile.tables, period, repairs, size(&before, &stored))?;
-    for (index, &table) in profile.tables.iter().enumerate() {
-        store.scan(table, &mut |row| ledger.add_stored(index, row)).await?;
-    }
-    // These checks cannot be held to a period.
-    let quality = if period == Period::default() { store.quality().await? } else { None };
-
-    let now = store.progress().await?.positions;
-    let history = upstream.history(kinds.clone()).await?;
-    ensure!(
-        stored.positions.iter().all(|(source, at)| next_offset(&now, source) >= at.next_offset)
-            && before.in_kafka.keys().all(|source| history.in_kafka.contains_key(source)),
-        "the store was rewound, or a topic made again, while it was being read; run this again"
-    );
-    let survey = Survey::take(cluster, &history, &stored.positions)?;
+    upstream.in_kafka(kinds.clone()).await?;
     let mut compacted = upstream.compacted(kinds.clone()).await?;
+    let mut tries = 1..MOST_TRIES;
+    let Snapshot { stored, ledger, quality, history, began_ms } = loop {
+        match Snapshot::take(upstream, profile, store, request, compacted.contains(&Kind::Event)).await? {
+            Some(snapshot) => break snapshot,
+            None => ensure!(tries.next().is_some(), "removals kept coming while the store was being read; run this again"),
+        }
+    };
+    let survey = Survey::take(cluster, &history, &stored.positions)?;
     compacted.retain(|&kind| history.offsets_in_kafka(kind) > 0);
     let is_lost = |kind: &Kind| {
         history.lost_records(*kind, &stored.positions) > 0
@@ -98,6 +98,8 @@ pub async fn audit(
         lost: kinds.iter().copied().filter(is_lost).collect(),
         compacted,
         read_from_kafka: BTreeMap::new(),
+        filter: Filter::new(profile, history.known.removals.clone(), began_ms - GRACE_MS),
+        horizon: history.known.removals.horizon(profile.name, now_ms()),
         history,
         stored,
         letters: KnownLetters::read(cluster)?,
@@ -115,17 +117,10 @@ pub async fn audit(
     audit.expect(Kind::Event).await?;
     let others = take(&mut audit.ledger.others);
     audit.compare(others)?;
+    let summaries = take(&mut audit.ledger.summaries);
+    audit.compare(summaries)?;
     audit.repair(store).await?;
     Ok(audit.conclude())
-}
-
-fn size(history: &History, stored: &Progress) -> Size {
-    let records = |kind| {
-        let held = history.parts().filter(|(source, _)| source.kind == kind).map(|(_, part)| part.end);
-        let passed = stored.positions.iter().filter(|(source, _)| source.kind == kind).map(|(_, at)| at.furthest());
-        held.sum::<i64>().max(passed.sum()) as u64
-    };
-    Size { songs: records(Kind::Song), events: records(Kind::Event) }
 }
 
 impl Audit<'_> {
@@ -134,7 +129,7 @@ impl Audit<'_> {
         else {
             return Ok(());
         };
-        let witness = Witness { claim: Claim::Derived, is_in_period: true, is_changing: false };
+        let witness = Witness { claim: Claim::Derived, is_in_period: true, is_changing: false, fate: Fate::Kept };
         self.songs.catalogue.artist_rows().try_for_each(|row| self.ledger.add(index, &row?, witness))
     }
 
@@ -154,10 +149,14 @@ impl Audit<'_> {
             Verdict::Missing(_) | Verdict::Different(_) | Verdict::Extra if self.is_changing_artist(table, key)? => {
                 Verdict::InFlight
             }
+            verdict if SUMMARIES.contains(&table) => summaries::allow_for_changes(entries, verdict),
             verdict => verdict,
         };
         if table == SONGS {
             self.songs.add(entries, verdict)?;
+        }
+        if table == summaries::PLAYS {
+            self.expect_summaries(entries, verdict)?;
         }
         if !entries.iter().any(|entry| entry.witness.is_in_period) {
             return Ok(());
@@ -189,7 +188,7 @@ impl Audit<'_> {
         for source in self.history.in_kafka.keys() {
             positions.entry(source.clone()).or_default();
         }
-        self.findings.repaired += repairs.make(store, &positions).await?;
+        self.findings.repaired += repairs.make(store, &positions, &self.history.known.removals).await?;
         Ok(())
     }
 }
