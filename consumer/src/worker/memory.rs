@@ -135,6 +135,7 @@ impl Tracked for Memory {
     async fn progress(&mut self) -> Result<Progress> {
         let world = self.world.borrow();
         Ok(Progress {
+            has_old_summaries: false,
             positions: world.positions.clone(),
             settled: (world.upkeep_due > 0).then(Positions::new),
             removals: Vec::new(),
