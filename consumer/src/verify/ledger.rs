@@ -5,10 +5,10 @@ use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
 use sparkify_schemas::tables::{SONGS, SUMMARIES};
-use sparkify_schemas::{Link, Needs, Period, Table, Value, Winner};
+use sparkify_schemas::{Link, Needs, Period, Subject, Table, Value, Winner};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::entry::{Claim, Entry, Witness, encode};
+use super::entry::{Claim, Entry, Fate, Witness, encode};
 use super::summaries::PLAYS;
 
 const RECORDS_PER_BUCKET: u64 = 60_000;
@@ -48,11 +48,14 @@ impl Ledger {
         Ok(Ledger { tables, period, keeps_rows, songs, others, summaries, key, row, scratch })
     }
 
-    pub fn add_stored(&mut self, table: usize, values: &[Value]) -> Result<()> {
+    pub fn add_stored(&mut self, table: usize, values: &[Value], subject: Subject, fate: Fate) -> Result<()> {
         // A row with no time of its own, such as a user's, belongs to a period only through a record that calls for it.
         let time = self.tables[table].event_time_column().and_then(|column| values[column].millis());
-        let is_in_period = self.period == Period::default() || time.is_some_and(|time| self.period.contains(time));
-        self.add(table, values, Witness { claim: Claim::Stored, is_in_period, is_changing: false })
+        let time = if fate.is_removed() { subject.ts } else { time };
+        let is_in_period = self.period == Period::default()
+            || fate == Fate::Forgotten
+            || time.is_some_and(|time| self.period.contains(time));
+        self.add(table, values, Witness { claim: Claim::Stored, is_in_period, is_changing: false, fate })
     }
 
     pub fn add(&mut self, index: usize, values: &[Value], witness: Witness) -> Result<()> {

@@ -5,10 +5,10 @@
 
 use anyhow::Result;
 use sparkify_schemas::tables::{self, SUMMARIES, USER_SESSIONS};
-use sparkify_schemas::{Rows, Table};
+use sparkify_schemas::{Play, Rows, Table};
 
 use super::Audit;
-use super::entry::{Claim, Entry, Witness, decode};
+use super::entry::{Claim, Entry, Fate, Witness, decode};
 use super::verdict::{Verdict, winners};
 
 /// Its rows have all that the summaries take from a play.
@@ -17,20 +17,26 @@ pub const PLAYS: &Table = tables::USER_SESSION_LIBRARY;
 impl Audit<'_> {
     /// Takes all the entries of one row of [`PLAYS`].
     pub(super) fn expect_summaries(&mut self, entries: &[Entry], verdict: Verdict) -> Result<()> {
-        let is_old = self.stored.has_old_summaries;
         for (version, witness) in witnesses(entries, verdict) {
-            let Some(play) = tables::stored_play(&decode(version.row)?) else { continue };
+            if let Some(play) = tables::stored_play(&decode(version.row)?) {
+                self.enter_summaries(&play, witness)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn enter_summaries(&mut self, play: &Play, witness: Witness) -> Result<()> {
+        let is_old = self.stored.has_old_summaries;
             for (index, &table) in self.profile.tables.iter().enumerate().filter(|(_, it)| SUMMARIES.contains(it)) {
                 // The earlier release kept no sessions, and a listener for every record.
                 let is_optional = is_old && (table == USER_SESSIONS || witness.claim == Claim::Replaced);
                 let witness = if is_optional { Witness { claim: Claim::Pending, ..witness } } else { witness };
                 let mut outcome = Ok(());
                 if let Rows::OfPlay { row, .. } = table.rows {
-                    row(&play, None, &mut |row| outcome = self.ledger.add(index, row, witness));
+                    row(play, None, &mut |row| outcome = self.ledger.add(index, row, witness));
                 }
                 outcome?;
             }
-        }
         Ok(())
     }
 }
@@ -47,6 +53,7 @@ fn witnesses<'e, 'a>(entries: &'e [Entry<'a>], verdict: Verdict<'e, 'a>) -> Vec<
     }
     let witness = |entry: &'e Entry<'a>| {
         let claim = match entry.claim() {
+            Claim::Stored if verdict == Verdict::InFlight && entry.witness.fate == Fate::Expiring => Claim::Pending,
             Claim::Stored if matches!(verdict, Verdict::Right(_) | Verdict::InFlight) => return None,
             Claim::Pending => Claim::Pending,
             claim if standing.iter().any(|it| std::ptr::eq(*it, entry)) => claim,

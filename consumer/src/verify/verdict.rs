@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::entry::{Claim, Entry, Origin};
+use super::entry::{Claim, Entry, Fate, Origin};
 
 /// What the history cannot say about a table's rows.
 #[derive(Clone, Copy, Default)]
@@ -20,7 +20,7 @@ pub enum Verdict<'e, 'a> {
     Missing(&'e Entry<'a>),
     Different(&'e Entry<'a>),
     Extra,
-    /// The stored row is as a record past the store's position makes it.
+    /// The stored row is as a record past the store's position makes it, or is expiring.
     InFlight,
     /// Only a record that is gone could call for this stored row.
     Unproved(&'e Entry<'a>),
@@ -51,13 +51,22 @@ pub fn judge<'e, 'a>(entries: &'e [Entry<'a>], doubts: Doubts) -> Verdict<'e, 'a
     if doubts.may_have_old_links && alike.next().is_some() {
         return Verdict::Unproved(stored);
     }
+    let has_lost_records = doubts.has_lost_records && !is_removed(entries);
     match expected {
+        None if stored.witness.fate == Fate::Expiring => Verdict::InFlight,
         // What is gone came earlier than what remains, so it can have won only by its rank.
-        Some(expected) if doubts.has_lost_records && stored.rank > expected.rank => Verdict::Unproved(stored),
+        Some(expected) if has_lost_records && stored.rank > expected.rank => Verdict::Unproved(stored),
         Some(expected) => Verdict::Different(expected),
-        None if doubts.has_lost_records => Verdict::Unproved(stored),
+        None if has_lost_records => Verdict::Unproved(stored),
         None => Verdict::Extra,
     }
+}
+
+/// Whether a removal covers the stored row, or every play that would call for it.
+pub fn is_removed(entries: &[Entry]) -> bool {
+    let fates = |claim| entries.iter().filter(move |entry| entry.claim() == claim).map(|entry| entry.witness.fate);
+    fates(Claim::Stored).any(Fate::is_removed)
+        || fates(Claim::Replaced).next().is_some() && fates(Claim::Replaced).all(Fate::is_removed)
 }
 
 /// Of the versions with the greatest rank in the latest topic, the latest in each partition. Partitions have no order.
@@ -99,7 +108,7 @@ mod tests {
                 source: rng.random_range(0..partitions),
                 offset: number.into(),
             });
-            let witness = Witness { claim, is_in_period: true, is_changing: false };
+            let witness = Witness { claim, is_in_period: true, is_changing: false, fate: Fate::Kept };
             let rank = Some(Recency::of(key, None)).filter(|_| is_ranked);
             Entry { table: 0, key: b"k", witness, rank, content: [number; 8], link: None, row: &[] }
         };

@@ -17,7 +17,7 @@ use tokio_postgres::{Client, Transaction};
 
 use self::sweep::Doomed;
 use super::values::HOUR_MS;
-use super::{Lock, PROFILE, Postgres, schema, users};
+use super::{Lock, PROFILE, Postgres, Room, schema, users};
 use crate::store::batch::Batch;
 use crate::store::contract::Moved;
 use crate::store::removing::{Carried, Next, Remover};
@@ -95,6 +95,8 @@ impl Postgres {
             (None, None) => Next::Nothing,
         };
         transaction.commit().await?;
+        // The step may have dropped partitions.
+        self.room = Room::default();
         if matches!(next, Next::Nothing) {
             self.expired_hour = hour;
         }
@@ -114,10 +116,10 @@ impl Postgres {
 
     async fn begin_removing(&mut self, removals: &Removals) -> Result<Transaction<'_>> {
         let transaction = self.begin_writing(Lock::Exclusive).await?;
-        // The planner must see the times to skip partitions, and have room to hash a long list of users.
-        transaction
-            .batch_execute("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL work_mem = '256MB'")
-            .await?;
+        // The planner must see the times to skip partitions, read them in order, and have room to hash many users.
+        let setup = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_bitmapscan = off;
+                     SET LOCAL work_mem = '256MB'";
+        transaction.batch_execute(setup).await?;
         require_known(&transaction, removals).await?;
         Ok(transaction)
     }
@@ -184,10 +186,12 @@ pub async fn carried(client: &Client, namespace: &Namespace) -> Result<Vec<Carri
         .collect())
 }
 
-/// Fails with [`Moved`] if a removal is recorded that is not among these. The lock keeps any from being added meanwhile.
+/// Fails with [`Moved`] unless just these are recorded: another member may have added one, or a restore lost one.
+///
+/// The namespace's lock keeps any from being added before the transaction ends.
 pub async fn require_known(transaction: &Transaction<'_>, known: &Removals) -> Result<()> {
     let ids: Vec<&str> = known.list().iter().map(|removal| removal.id.as_str()).collect();
-    let sql = "SELECT FROM removals WHERE id NOT IN (SELECT unnest($1)) LIMIT 1";
-    ensure!(transaction.query_typed_opt(sql, &[(&ids, Type::TEXT_ARRAY)]).await?.is_none(), Moved);
+    let sql = "SELECT count(*) = cardinality($1) AND bool_and(id IN (SELECT unnest($1))) IS NOT FALSE FROM removals";
+    ensure!(transaction.query_typed_one(sql, &[(&ids, Type::TEXT_ARRAY)]).await?.get::<_, bool>(0), Moved);
     Ok(())
 }
