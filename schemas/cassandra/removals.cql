@@ -1,4 +1,5 @@
 -- Each removal has a row in the part 'order', and one in the part 'progress', which every write reads.
+-- The part 'renames' lists the users whose listeners must be revised when a play expires.
 CREATE TABLE IF NOT EXISTS {ns}.removals (
     part        text,
     id          text,

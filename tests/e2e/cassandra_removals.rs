@@ -62,6 +62,19 @@ fn ttls_count_from_event_time_and_follow_each_change_of_retention() {
 }
 
 #[test]
+fn when_the_play_that_gave_a_listener_its_name_expires_one_that_remains_gives_it() {
+    let pipeline = Pipeline::new();
+    let events = [aged(0, 1, "Twice"), with(aged(1, 3, "Twice"), json!({"lastName": "Earlier"}))];
+    pipeline.send_events(&events);
+    run(&pipeline, &["--until-caught-up"]).expect_status(0);
+    // The older play's day ends 15 seconds from now.
+    let keep_s = (now_ms() % DAY_MS + 2 * DAY_MS) / 1000 + 15;
+    run(&pipeline, &["retain", &format!("cassandra={keep_s}seconds"), "--yes"]).expect_status(0);
+    let _consumer = pipeline.consumer(&["--sink", "cassandra"]).spawn();
+    pipeline.wait_for_store(sparkify_tests::Store::Cassandra, &Model::new(&events[..1], &[]));
+}
+
+#[test]
 fn a_late_write_of_a_removed_play_loses_and_later_records_win() {
     let pipeline = Pipeline::new();
     let kept = [titled(play(2, 1, 0), "Late", "Kept"), play(3, 1, 0)];
@@ -82,7 +95,8 @@ fn a_late_write_of_a_removed_play_loses_and_later_records_win() {
         for row in late.rows(table) {
             let values = row.to_string().replace('"', "'").replace(['[', ']'], "");
             let (name, columns, stamp) = (table.name(), table.columns(), sent_ms * 1000);
-            cassandra.execute(&format!("INSERT INTO {{ns}}.{name} ({columns}) VALUES ({values}) USING TIMESTAMP {stamp}"));
+            cassandra
+                .execute(&format!("INSERT INTO {{ns}}.{name} ({columns}) VALUES ({values}) USING TIMESTAMP {stamp}"));
         }
     }
     assert_stores(&pipeline, &model);

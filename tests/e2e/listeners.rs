@@ -131,7 +131,10 @@ fn new_plays_in_slight_disorder_are_written_with_no_read_and_no_tombstone() {
         assert_eq!(*reads_of_meeting.get_or_insert_with(reads), reads());
     }
     assert_eq!(cassandra.query(&format!("SELECT artist FROM {{ns}}.session_library WHERE {probe}")), [json!(["old"])]);
-    assert_eq!(cassandra.query(&format!("SELECT lastname FROM {{ns}}.song_listeners WHERE {listener}")), [json!(["old"])]);
+    assert_eq!(
+        cassandra.query(&format!("SELECT lastname FROM {{ns}}.song_listeners WHERE {listener}")),
+        [json!(["old"])]
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use sparkify_tests::{Model, Pipeline, Store, Table, block_on, public_data, wait_
 
 use crate::foreign_keys::FOREIGN_KEYS;
 
-use crate::listeners::{assert_stores, titled};
+use crate::listeners::{assert_stores, run, titled};
 
 const VERSION: &str = "SELECT max(version) FROM {ns}.schema_version";
 
@@ -194,8 +194,11 @@ fn a_released_consumer_that_still_runs_writes_nothing_more() {
 fn cassandras_summaries_are_put_right_again_when_a_released_consumer_writes_after_the_upgrade() {
     let pipeline = Pipeline::new();
     let mut model = filled_by_the_release(&pipeline, "cassandra");
-    assert_stores(&pipeline, &model);
+    // The repair's rows have stamps of their own, which a removal has to outrank.
     let cassandra = pipeline.cassandra();
+    cassandra.execute("DELETE FROM {ns}.session_library WHERE sessionid = 1");
+    pipeline.released_consumer(&["verify", "--repair", "--sink", "cassandra"]).succeed();
+    assert_stores(&pipeline, &model);
     for (round, moves_its_position) in [(1, true), (2, false)] {
         let later = [titled(play(90 + round, 1, 0), "Replaced", "Name"), play(90 + round, 1, 0)];
         let positions = cassandra.query("SELECT JSON * FROM {ns}.positions");
@@ -216,6 +219,9 @@ fn cassandras_summaries_are_put_right_again_when_a_released_consumer_writes_afte
         }
         assert_stores(&pipeline, &model);
     }
+    run(&pipeline, &["forget", "--user", "1", "--yes"]).expect_status(0);
+    run(&pipeline, &["--until-caught-up"]).expect_status(0);
+    assert!(pipeline.rows(Table::SessionLibrary).iter().all(|row| row[2] != 1));
 }
 
 #[test]

@@ -115,7 +115,8 @@ impl Model {
         plays.sort_by_key(|(identity, _)| self.arrivals[*identity]);
         let latest: BTreeMap<_, _> = plays.into_iter().map(|(it, play)| ((text(&play["song"]), it[1]), play)).collect();
         let rows = latest.into_iter();
-        rows.map(|((song, user), play)| json!([song, user, text(&play["firstName"]), text(&play["lastName"])])).collect()
+        rows.map(|((song, user), play)| json!([song, user, text(&play["firstName"]), text(&play["lastName"])]))
+            .collect()
     }
 
     fn songplays(&self) -> Vec<Row> {

@@ -38,7 +38,9 @@ impl Store {
                 Table::StagingSongs,
                 Table::Archive,
             ],
-            Self::Cassandra => &[Table::SessionLibrary, Table::UserSessionLibrary, Table::SongListeners, Table::UserSessions],
+            Self::Cassandra => {
+                &[Table::SessionLibrary, Table::UserSessionLibrary, Table::SongListeners, Table::UserSessions]
+            }
         }
     }
 }

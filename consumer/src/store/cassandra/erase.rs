@@ -58,7 +58,8 @@ impl Cassandra {
         self.mark(stamps.iter().map(|(&user, &stamp)| (user, Mark::Revised, stamp))).await?;
         let doubted = doubts.iter().flat_map(|(&(user, _), doubts)| doubts.iter().map(move |it| (user, &*it.song)));
         let songs: HashSet<_> = plays.iter().map(|play| (play.key.user_id, play.song)).chain(doubted).collect();
-        let keys = songs.into_iter().filter_map(|(user, song)| delete(user, vec![Value::Text(song), Value::BigInt(user)]));
+        let keys =
+            songs.into_iter().filter_map(|(user, song)| delete(user, vec![Value::Text(song), Value::BigInt(user)]));
         self.delete(SONG_LISTENERS, keys.collect()).await?;
         let keys = plays.iter().filter_map(|play| delete(play.key.user_id, key_in(SESSION_LIBRARY, play.key)));
         self.delete(SESSION_LIBRARY, keys.collect()).await?;
@@ -66,6 +67,9 @@ impl Cassandra {
         self.delete(USER_SESSION_LIBRARY, keys.collect()).await?;
         let keys = users.iter().filter_map(|&user| delete(user, vec![Value::BigInt(user)]));
         self.delete(USER_SESSIONS, keys.collect()).await?;
+        if terms.shift > 0 {
+            self.cancel_renames(users).await?;
+        }
         self.delete_notes(stamps.iter().map(|(&user, stamp)| (user, stamp + NOTES_MARGIN))).await?;
         Ok(stored.len() as u64)
     }
@@ -79,7 +83,7 @@ impl Cassandra {
         }
         let stored = self.plays_in(&sessions_of(&listed)).await?;
         let gone: Vec<_> = stored.iter().filter(|play| period.contains(play.key.ts)).map(Version::borrow).collect();
-        self.take_out(&gone, &listed, Revisions::new(), terms).await?;
+        self.take_out(&gone, &listed, terms).await?;
         Ok(gone.len() as u64)
     }
 
@@ -92,11 +96,14 @@ impl Cassandra {
         for table in [SESSION_LIBRARY, USER_SESSION_LIBRARY] {
             self.renew(table, &kept, terms).await?;
         }
+        // A revision passes over expired plays, so it can come first, and they need leave no doubts.
         let mut revisions = Revisions::new();
-        for play in kept {
-            revisions.entry(play.key.user_id).or_default().add(&Version { stamp: play.stamp + 1, ..play });
+        for play in kept.iter().chain(&gone) {
+            revisions.entry(play.key.user_id).or_default().add_song(play.song, play.stamp + 1);
         }
-        self.take_out(&gone, &listed, revisions, terms).await?;
+        self.revise(revisions, terms).await?;
+        self.delete_plays(&gone, terms).await?;
+        self.revise(of_sessions(&listed), terms).await?;
         Ok(gone.len() as u64)
     }
 
@@ -147,26 +154,38 @@ impl Cassandra {
         })
         .await?;
         let gone: Vec<_> = unseen.iter().cloned().chain(replaced.iter().map(Version::borrow)).collect();
-        self.take_out(&gone, &listed, Revisions::new(), terms).await
+        self.take_out(&gone, &listed, terms).await
     }
 
-    /// Deletes the plays, and revises the `listed` sessions, their doubts, and whatever else the `revisions` have.
-    async fn take_out(&self, gone: &[Version<&str>], listed: &[Listed], mut revisions: Revisions, terms: &Terms) -> Result<()> {
-        for row in listed {
-            revisions.entry(row.user).or_default().sessions.insert((row.day, row.session));
-        }
-        let marks = self.read_marks(&revisions.keys().copied().collect::<Vec<_>>()).await?;
+    /// Deletes the plays, and revises the `listed` sessions and their doubts.
+    async fn take_out(&self, gone: &[Version<&str>], listed: &[Listed], terms: &Terms) -> Result<()> {
         self.require_current(terms).await?;
-
         // These doubts must outlive their plays, however old those are.
         self.note_doubts(gone, &Expiry { retention: None, ..terms.expiry }).await?;
-        for table in [SESSION_LIBRARY, USER_SESSION_LIBRARY] {
-            // A repair may have written either row again, at a stamp of its own.
-            let stamp = |play: &Version<&str>| play.stamp.max(marks[&play.key.user_id].repaired);
-            let keys = gone.iter().map(|play| Delete { stamp: stamp(play), key: key_in(table, play.key) });
-            self.delete(table, keys.collect()).await?;
-        }
+        self.delete_plays(gone, terms).await?;
+        let mut revisions = of_sessions(listed);
         self.add_doubts(&mut revisions, &sessions_of(listed)).await?;
         self.revise(revisions, terms).await
     }
+
+    async fn delete_plays(&self, plays: &[Version<&str>], terms: &Terms) -> Result<()> {
+        let users: HashSet<i64> = plays.iter().map(|play| play.key.user_id).collect();
+        let marks = self.read_marks(&users.into_iter().collect::<Vec<_>>()).await?;
+        self.require_current(terms).await?;
+        for table in [SESSION_LIBRARY, USER_SESSION_LIBRARY] {
+            // A repair may have written either row again, at a stamp of its own.
+            let stamp = |play: &Version<&str>| play.stamp.max(marks[&play.key.user_id].repaired);
+            let keys = plays.iter().map(|play| Delete { stamp: stamp(play), key: key_in(table, play.key) });
+            self.delete(table, keys.collect()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn of_sessions(listed: &[Listed]) -> Revisions {
+    let mut revisions = Revisions::new();
+    for row in listed {
+        revisions.entry(row.user).or_default().sessions.insert((row.day, row.session));
+    }
+    revisions
 }

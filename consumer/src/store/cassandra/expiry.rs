@@ -2,9 +2,9 @@
 //!
 //! All the rows of one UTC day expire at one instant, so a listener goes together with the last of its plays.
 
-use jiff::Span;
 use jiff::civil::{Date, date};
 use jiff::tz::Offset;
+use sparkify_schemas::Retention;
 use sparkify_schemas::tables::day_of;
 
 const DAY_MS: i64 = 86_400_000;
@@ -47,15 +47,20 @@ impl Life {
 
 #[derive(Clone, Copy)]
 pub struct Expiry {
-    pub retention: Option<Span>,
+    pub retention: Option<Retention>,
     pub now_ms: i64,
 }
 
 impl Expiry {
+    /// The instant from which the horizon is past the whole day of `ts`.
+    pub fn end(&self, ts: i64) -> Option<i64> {
+        Some(self.retention?.expiry(day_of(ts) + DAY_MS - 1)? + 1)
+    }
+
     /// That of a row whose last play is at `ts`.
     #[inline]
     pub fn life(&self, ts: i64) -> Life {
-        let Some(end) = self.retention.and_then(|retention| end_of_life(ts, retention)) else { return Life::Unlimited };
+        let Some(end) = self.end(ts) else { return Life::Unlimited };
         let seconds = (end - self.now_ms).div_euclid(1000) + 1;
         let is_past_32_bits = date_of(end) >= Some(LAST_DAY_OF_32_BITS) && year_of(self.now_ms) < 2038;
         match seconds {
@@ -74,21 +79,10 @@ fn date_of(ms: i64) -> Option<Date> {
     Some(Offset::UTC.to_datetime(jiff::Timestamp::from_millisecond(ms).ok()?).date())
 }
 
-/// The instant from which the horizon is past the whole day of `ts`.
-fn end_of_life(ts: i64, retention: Span) -> Option<i64> {
-    let midnight = date_of(day_of(ts) + DAY_MS)?.at(0, 0, 0, 0);
-    let mut end = midnight.checked_add(retention).ok()?;
-    // A month after 31 January is 28 February, but the horizon gets there only on 1 March.
-    while end.checked_sub(retention).ok()? < midnight {
-        end = end.tomorrow().ok()?;
-    }
-    Some(Offset::UTC.to_timestamp(end).ok()?.as_millisecond())
-}
-
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;
-    use sparkify_schemas::{Order, Removal, Removals, parse_time};
+    use sparkify_schemas::parse_time;
 
     use super::*;
 
@@ -100,12 +94,11 @@ mod tests {
     fn a_row_stays_until_it_passes_the_horizon_and_goes_within_a_day() {
         let mut rng = StdRng::seed_from_u64(6);
         for keep in ["36hours", "90days", "1month", "13months", "4years"] {
-            let order = Order::Retain { store: "cassandra".into(), keep: Some(keep.into()) };
-            let removals = Removals::new(vec![Removal { id: "a".into(), issued_ms: 0, order, cut: [].into() }]);
-            let horizon = |now_ms| removals.horizon("cassandra", now_ms).unwrap();
+            let retention: Retention = keep.parse().unwrap();
+            let horizon = |now_ms| retention.horizon(now_ms).unwrap();
             for _ in 0..5000 {
                 let ts = rng.random_range(1_500_000_000_000..1_800_000_000_000);
-                let expiry = Expiry { retention: removals.retention("cassandra"), now_ms: ts };
+                let expiry = Expiry { retention: Some(retention), now_ms: ts };
                 let end = ts + 1000 * i64::from(expiry.life(ts).ttl().unwrap());
                 assert!(horizon(end) > ts && horizon(end - DAY_MS - 1000) <= ts, "{keep} from {ts}");
                 assert_eq!(Expiry { now_ms: end, ..expiry }.life(ts), Life::Over);

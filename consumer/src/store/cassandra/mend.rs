@@ -16,7 +16,8 @@ use crate::store::contract::Mend;
 impl Cassandra {
     pub(super) async fn make_repair(&self, mend: &Mend<'_>) -> Result<()> {
         self.find().await?.require_upgraded()?;
-        let (table, terms) = (mend.table, Terms::new(&self.read_removals().await?, now_ms()));
+        let (table, terms) = (mend.table, Terms::new(mend.removals, now_ms()));
+        self.require_current(&terms).await?;
         let stamp = self.reserve_stamp(mend.positions).await? + terms.shift;
         self.delete(table, mend.delete.iter().map(|key| Delete { stamp, key: key.clone() }).collect()).await?;
 
@@ -29,9 +30,12 @@ impl Cassandra {
         let last_plays = self.last_plays(if needs_plays { &users } else { &[] }, &mend.put).await?;
         let last_ts = |row: &Vec<Value>| match row[..table.key_len].iter().find_map(|value| value.millis()) {
             Some(ts) => ts,
-            None => row[0].text().and_then(|song| last_plays.get(&(song.into(), user_of(row)))).copied().unwrap_or(now_ms()),
+            None => {
+                row[0].text().and_then(|song| last_plays.get(&(song.into(), user_of(row)))).copied().unwrap_or(now_ms())
+            }
         };
-        self.put(table, mend.put.iter().map(|row| Put::whole(row, stamp, terms.expiry.life(last_ts(row)))).collect()).await
+        self.put(table, mend.put.iter().map(|row| Put::whole(row, stamp, terms.expiry.life(last_ts(row)))).collect())
+            .await
     }
 
     /// For each of these listeners, the time of its last play. Plays are mended before listeners, so all are there.

@@ -13,6 +13,7 @@ mod plays;
 mod positions;
 mod questions;
 mod removals;
+mod renames;
 mod replication;
 mod revise;
 mod routes;
@@ -36,9 +37,9 @@ use scylla::value::Row;
 use sparkify_schemas::{Table, tables};
 
 pub use self::connect::{Options, Settings};
-pub use self::schema::{script, upgrade_script};
 use self::plays::Writing;
 use self::removals::Terms;
+pub use self::schema::{script, upgrade_script};
 use self::users::Users;
 use crate::store::batch::Batch;
 use crate::store::contract::{Admin, Auditor, Mend, Profile, Progress, Pulse, Tracked, Visit, Writer, Written};

@@ -12,6 +12,7 @@ use super::stored::Sessions;
 use super::values::{Delete, Put};
 use super::{Cassandra, IN_FLIGHT};
 
+/// Declared only to be written like the others. No record gives it a row.
 const NOTES: &Table = &Table {
     name: "user_notes",
     columns: &[
@@ -71,7 +72,11 @@ fn shard(user: i64) -> i32 {
 /// Its write timestamp is its stamp, so the highest stays.
 fn note<'a>(user: i64, kind: &'a str, place: [i64; 2], song: &'a str, stamp: i64, life: Life) -> Put<[Value<'a>; 6]> {
     let [number, digest] = place.map(Value::BigInt);
-    Put::whole([Value::BigInt(user), Value::Text(kind), number, digest, Value::Text(song), Value::BigInt(stamp)], stamp, life)
+    Put::whole(
+        [Value::BigInt(user), Value::Text(kind), number, digest, Value::Text(song), Value::BigInt(stamp)],
+        stamp,
+        life,
+    )
 }
 
 impl Cassandra {

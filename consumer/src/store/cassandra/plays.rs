@@ -67,7 +67,7 @@ pub struct Writing<'a> {
     pub users: &'a mut Users,
     pub texts: &'a Texts,
     pub terms: &'a Terms,
-    /// The lowest stamp of a record whose play the store had already, at that stamp or a later one.
+    /// The lowest stamp of a record that someone had written before.
     pub first_repeated: Option<i64>,
 }
 
@@ -75,7 +75,7 @@ impl Writing<'_> {
     pub async fn write(&mut self, plays: &mut [PackedPlay]) -> Result<Written> {
         plays.sort_unstable_by_key(|play| (place(play.key), Reverse(play.stamp)));
         self.store.meet(self.users, plays).await?;
-        self.doubt(plays).await?;
+        self.first_repeated = self.doubt(plays).await?;
         let written = self.put(plays).await?;
 
         let now_shared = self.store.catch_up_on(self.users, plays).await?;
@@ -96,19 +96,24 @@ impl Writing<'_> {
         Ok(written)
     }
 
-    async fn doubt(&mut self, plays: &[PackedPlay]) -> Result<()> {
+    /// Returns the lowest stamp of a record that is stored already.
+    async fn doubt(&mut self, plays: &[PackedPlay]) -> Result<Option<i64>> {
         let mut not_new = Sessions::default();
         for (user, theirs) in by_user(plays) {
             let known = *self.users.known(user);
-            theirs.iter().filter(|play| !known.is_new(play.key)).for_each(|play| not_new.add(user, play.key.session_id));
+            theirs
+                .iter()
+                .filter(|play| !known.is_new(play.key))
+                .for_each(|play| not_new.add(user, play.key.session_id));
         }
         // Of a second replay, nothing is kept.
-        let mut stored = HashMap::new();
+        let (mut stored, mut first_repeated) = (HashMap::new(), None);
         let keep_if_it_matters = |found: Version| {
             let start = plays.partition_point(|play| place(play.key) < place(found.key));
-            let Some(latest) = plays.get(start).filter(|play| play.key == found.key) else { return };
-            if found.stamp >= latest.stamp {
-                self.first_repeated = Some(self.first_repeated.map_or(latest.stamp, |first| first.min(latest.stamp)));
+            let mut records = plays[start..].iter().take_while(|play| play.key == found.key).peekable();
+            let Some(&latest) = records.peek() else { return };
+            if records.any(|play| (play.stamp - self.terms.shift..=play.stamp).contains(&found.stamp)) {
+                first_repeated = Some(found.stamp.min(first_repeated.unwrap_or(i64::MAX)));
             }
             if found.song != self.texts.get(latest.song) {
                 stored.insert(found.key, found);
@@ -135,7 +140,8 @@ impl Writing<'_> {
             }
         }
         self.store.mark(revised.into_iter().map(|(user, stamp)| (user, Mark::Revised, stamp))).await?;
-        self.store.note_doubts(&doubts, &self.terms.expiry).await
+        self.store.note_doubts(&doubts, &self.terms.expiry).await?;
+        Ok(first_repeated)
     }
 
     async fn put(&mut self, plays: &[PackedPlay]) -> Result<Written> {
@@ -152,7 +158,11 @@ impl Writing<'_> {
                 rows.push(Planned { play, life, skips_nulls: records.len() == 1 && known.is_new(play.key) });
                 if !(self.terms.has_retention() && known.may_have_later_day(play.key)) {
                     let hides_no_name = |index: usize| play.names()[index].is_some() || !known.has_name[index];
-                    listeners.push(Planned { play, life, skips_nulls: !known.is_shared() && (0..2).all(hides_no_name) });
+                    listeners.push(Planned {
+                        play,
+                        life,
+                        skips_nulls: !known.is_shared() && (0..2).all(hides_no_name),
+                    });
                 }
             }
         }

@@ -38,7 +38,8 @@ fn now_micros() -> i64 {
 impl Cassandra {
     /// The earlier format has no `details`.
     pub(super) async fn read_rows(&self, has_details: bool) -> Result<BTreeMap<Source, Stored>> {
-        let (details, time) = if has_details { ("details", "WRITETIME(details)") } else { ("(text) NULL", "(bigint) NULL") };
+        let (details, time) =
+            if has_details { ("details", "WRITETIME(details)") } else { ("(text) NULL", "(bigint) NULL") };
         let cql = format!(
             "SELECT topic_id, partition, next_offset, newest_ts, stamp, {details} AS details,
                     WRITETIME(next_offset) AS written_at, {time} AS details_written_at
@@ -97,7 +98,10 @@ impl Cassandra {
     /// It is also no earlier than now, so that it outranks an edit by hand.
     pub(super) async fn reserve_stamp(&self, positions: &Positions) -> Result<i64> {
         let stored = self.read_rows(true).await?;
-        ensure!(stored.values().all(|stored| stored.is_ours), "run `consumer` once, to finish the upgrade of the tables");
+        ensure!(
+            stored.values().all(|stored| stored.is_ours),
+            "run `consumer` once, to finish the upgrade of the tables"
+        );
         let stamp = stored.values().map(|stored| stored.position.stamp + 1).fold(now_micros(), i64::max);
         let raise = |(source, at): (&Source, &Position)| Advance {
             source: source.clone(),

@@ -44,7 +44,7 @@ pub struct Terms {
 impl Terms {
     pub fn new(removals: &Removals, now_ms: i64) -> Terms {
         Terms {
-            expiry: Expiry { retention: removals.retention(PROFILE.name), now_ms },
+            expiry: Expiry { retention: removals.keep(PROFILE.name).and_then(|keep| keep.parse().ok()), now_ms },
             shift: removals.list().iter().filter(|removal| is_our_retention(removal)).count() as i64,
             known: removals.list().iter().map(|removal| removal.id.clone()).collect(),
             step_of: None,
@@ -113,10 +113,11 @@ impl Remover for Cassandra {
         let listed = removals.list().iter().filter_map(|removal| Some((removal, state(removal)?)));
         // Once a year the retention is applied again, for the rows that ended too far ahead to be given a TTL.
         let yearly = listed.clone().rfind(|(removal, _)| is_our_retention(removal)).filter(|(_, state)| {
-            removals.retention(PROFILE.name).is_some() && state.finished_ms.map(year_of) < Some(year_of(now_ms))
+            removals.keep(PROFILE.name).is_some() && state.finished_ms.map(year_of) < Some(year_of(now_ms))
         });
         let Some((removal, state)) = listed.clone().find(|(_, state)| state.finished_ms.is_none()).or(yearly) else {
-            return Ok(Next::Nothing);
+            let has_renamed = self.rename(&Terms::new(removals, now_ms)).await?;
+            return Ok(if has_renamed { Next::AnotherStep } else { Next::Nothing });
         };
         let step_of = state.finished_ms.is_none().then(|| removal.id.clone());
         match self.step(removal, state.walk.clone(), &Terms { step_of, ..Terms::new(removals, now_ms) }).await {
@@ -174,7 +175,10 @@ impl Cassandra {
             let (users, cursor) = match &removal.order {
                 Order::Forget { users } => {
                     let done = walk.cursor.unwrap_or(0);
-                    (users.iter().skip(done as usize).take(USERS_AT_ONCE).copied().collect(), done + USERS_AT_ONCE as i64)
+                    (
+                        users.iter().skip(done as usize).take(USERS_AT_ONCE).copied().collect(),
+                        done + USERS_AT_ONCE as i64,
+                    )
                 }
                 Order::Retract { .. } => self.users_after(walk.cursor).await?,
                 Order::Retain { .. } if is_our_retention(removal) => self.users_after(walk.cursor).await?,
@@ -225,7 +229,7 @@ impl Cassandra {
             let (users, period): (HashSet<i64>, Option<Period>) = match &removal.order {
                 Order::Forget { users } => (users.iter().copied().collect(), None),
                 Order::Retract { period } => (HashSet::new(), Some(*period)),
-                Order::Retain { .. } if is_our_retention(removal) && batch.removals.retention(PROFILE.name).is_some() => {
+                Order::Retain { .. } if is_our_retention(removal) => {
                     let to = batch.removals.horizon(PROFILE.name, terms.expiry.now_ms);
                     (HashSet::new(), to.map(|to| Period { from: None, to: Some(to) }))
                 }

@@ -52,7 +52,8 @@ impl Cassandra {
         for (user, revision) in &*revisions {
             revision.sessions.iter().for_each(|&(_, session)| sessions.add(*user, session));
         }
-        let plays = self.read_plays(&sessions, |key| key.user_id).await?;
+        let mut plays = self.read_plays(&sessions, |key| key.user_id).await?;
+        plays.values_mut().for_each(|theirs| theirs.retain(|play| terms.expiry.life(play.key.ts) != Life::Over));
         // So a removal that is recorded later finds our stamp in the notes, and deletes above it.
         self.require_current(terms).await?;
 
@@ -61,6 +62,10 @@ impl Cassandra {
             let (revised, stamp) = (revision.work_out(plays.get(user).map_or(&[], Vec::as_slice)), revision.floor + 1);
             if revised.stamp >= stamp {
                 outranked.push((*user, Revision { floor: revised.stamp, ..revision.clone() }));
+            }
+            let renamed = revised.listeners.values().flatten().filter(|listener| listener.will_be_renamed());
+            if let Some(due_ms) = renamed.filter_map(|listener| terms.expiry.end(listener.latest_record.key.ts)).min() {
+                self.plan_rename(*user, due_ms).await?;
             }
             edit(*user, revised, stamp, terms, &mut listeners, &mut sessions);
         }
@@ -73,12 +78,19 @@ impl Cassandra {
     }
 }
 
-fn edit<'a>(user: i64, revised: Revised<'a>, stamp: i64, terms: &Terms, listeners: &mut Edits<'a>, sessions: &mut Edits) {
+fn edit<'a>(
+    user: i64,
+    revised: Revised<'a>,
+    stamp: i64,
+    terms: &Terms,
+    listeners: &mut Edits<'a>,
+    sessions: &mut Edits,
+) {
     let user = Value::BigInt(user);
     for (song, listener) in revised.listeners {
         let key = vec![Value::Text(song), user];
         match listener {
-            Some(Listener { latest_record, last_ts }) => {
+            Some(Listener { latest_record, last_ts, .. }) => {
                 let names = latest_record.names.iter().map(Value::text_or_null);
                 listeners.set(key, names, stamp, terms.expiry.life(last_ts));
             }

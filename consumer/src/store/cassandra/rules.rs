@@ -38,7 +38,12 @@ pub struct Version<T = String> {
 
 impl Version {
     pub fn borrow(&self) -> Version<&str> {
-        Version { key: self.key, stamp: self.stamp, song: &self.song, names: self.names.each_ref().map(Option::as_deref) }
+        Version {
+            key: self.key,
+            stamp: self.stamp,
+            song: &self.song,
+            names: self.names.each_ref().map(Option::as_deref),
+        }
     }
 }
 
@@ -123,6 +128,15 @@ pub struct Listener<'a> {
     pub latest_record: &'a Version,
     /// Gives the TTL.
     pub last_ts: i64,
+    /// Whether its plays differ in their names.
+    has_other_names: bool,
+}
+
+impl Listener<'_> {
+    /// Whether the play that gives the name will expire before others that have another.
+    pub fn will_be_renamed(&self) -> bool {
+        self.has_other_names && day_of(self.latest_record.key.ts) < day_of(self.last_ts)
+    }
 }
 
 impl Revision {
@@ -159,7 +173,9 @@ impl Revision {
         };
         for play in plays {
             if let Some(listener) = revised.listeners.get_mut(play.song.as_str()) {
-                let listener = listener.get_or_insert(Listener { latest_record: play, last_ts: play.key.ts });
+                let listener =
+                    listener.get_or_insert(Listener { latest_record: play, last_ts: 0, has_other_names: false });
+                listener.has_other_names |= play.names != listener.latest_record.names;
                 listener.last_ts = listener.last_ts.max(play.key.ts);
                 if play.stamp > listener.latest_record.stamp {
                     listener.latest_record = play;

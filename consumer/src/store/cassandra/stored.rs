@@ -80,7 +80,12 @@ impl Cassandra {
     }
 
     /// `cql` takes a user and a list of their sessions.
-    pub(super) async fn visit_sessions<R>(&self, cql: String, sessions: &Sessions, mut visit: impl FnMut(R)) -> Result<()>
+    pub(super) async fn visit_sessions<R>(
+        &self,
+        cql: String,
+        sessions: &Sessions,
+        mut visit: impl FnMut(R),
+    ) -> Result<()>
     where
         R: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + 'static,
     {

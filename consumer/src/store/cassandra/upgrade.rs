@@ -9,12 +9,13 @@ use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use sparkify_schemas::tables::{self, USER_SESSIONS};
 
+use super::notes::Mark;
 use super::removals::Terms;
-use super::revise::Revisions;
+use super::rules::Revision;
 use super::stored::{PLAY_COLUMNS, PlayRow, version};
 use super::values::Put;
 use super::{Cassandra, now_ms};
@@ -24,12 +25,20 @@ const BUCKETS: usize = 256;
 const SESSIONS_AT_ONCE: usize = 5000;
 const NO_ROOM: &str = "cannot write temporary files; TMPDIR names another folder";
 
-/// What a listener row says, or a play.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Of {
+    Listener,
+    Play,
+    /// A row of `session_library`, of which only the stamp matters.
+    SessionItem,
+}
+
+/// What one row says.
 #[derive(Serialize, Deserialize)]
 struct Said<'a> {
     user: i64,
     song: &'a str,
-    is_play: bool,
+    of: Of,
     stamp: i64,
     #[serde(borrow)]
     names: [Option<&'a str>; 2],
@@ -43,7 +52,9 @@ impl Buckets {
         let index = xxhash_rust::xxh3::xxh3_64(&said.user.to_le_bytes()) % BUCKETS as u64;
         let bucket = match self.0.entry(index) {
             hashbrown::hash_map::Entry::Occupied(bucket) => bucket.into_mut(),
-            hashbrown::hash_map::Entry::Vacant(place) => place.insert(BufWriter::new(tempfile::tempfile().context(NO_ROOM)?)),
+            hashbrown::hash_map::Entry::Vacant(place) => {
+                place.insert(BufWriter::new(tempfile::tempfile().context(NO_ROOM)?))
+            }
         };
         bucket.write_all(&postcard::to_extend(said, Vec::new())?).context(NO_ROOM)
     }
@@ -89,11 +100,18 @@ impl Cassandra {
         let (terms, mut buckets) = (Terms::new(&self.read_removals().await?, now_ms()), Buckets::default());
         self.scan_listeners(&mut buckets).await?;
         self.scan_plays_and_list_their_sessions(&mut buckets, &terms).await?;
+        self.scan_session_items(&mut buckets).await?;
         for bucket in buckets.0.into_values() {
             let (mut file, mut bytes) = (bucket.into_inner().context(NO_ROOM)?, Vec::new());
             file.rewind()?;
             file.read_to_end(&mut bytes)?;
-            self.revise(wrong_listeners(&bytes)?, &terms).await?;
+            let all = decode(&bytes)?;
+            let of_each_user = || all.chunk_by(|a, b| a.user == b.user);
+            let repairs =
+                of_each_user().filter_map(|theirs| Some((theirs[0].user, Mark::Repaired, last_repair(theirs)?)));
+            self.mark(repairs).await?;
+            self.revise(of_each_user().map(|theirs| (theirs[0].user, wrong_listeners(theirs))).collect(), &terms)
+                .await?;
             self.pulse.beat();
         }
         Ok(())
@@ -101,11 +119,23 @@ impl Cassandra {
 
     async fn scan_listeners(&self, buckets: &mut Buckets) -> Result<()> {
         let table = self.qualified("song_listeners");
-        let cql = format!("SELECT userid, song, firstname, lastname, WRITETIME(firstname), WRITETIME(lastname) FROM {table}");
-        let mut rows = self.stream::<(i64, String, Option<String>, Option<String>, Option<i64>, Option<i64>)>(cql, ()).await?;
+        let cql =
+            format!("SELECT userid, song, firstname, lastname, WRITETIME(firstname), WRITETIME(lastname) FROM {table}");
+        let mut rows =
+            self.stream::<(i64, String, Option<String>, Option<String>, Option<i64>, Option<i64>)>(cql, ()).await?;
         while let Some((user, song, first, last, first_stamp, last_stamp)) = rows.try_next().await? {
             let (stamp, names) = (first_stamp.max(last_stamp).unwrap_or(0), [first.as_deref(), last.as_deref()]);
-            buckets.add(&Said { user, song: &song, is_play: false, stamp, names })?;
+            buckets.add(&Said { user, song: &song, of: Of::Listener, stamp, names })?;
+            self.pulse.beat();
+        }
+        Ok(())
+    }
+
+    async fn scan_session_items(&self, buckets: &mut Buckets) -> Result<()> {
+        let cql = format!("SELECT userid, WRITETIME(song) FROM {}", self.qualified("session_library"));
+        let mut rows = self.stream::<(i64, Option<i64>)>(cql, ()).await?;
+        while let Some((user, stamp)) = rows.try_next().await? {
+            buckets.add(&Said { user, song: "", of: Of::SessionItem, stamp: stamp.unwrap_or(0), names: [None; 2] })?;
             self.pulse.beat();
         }
         Ok(())
@@ -117,7 +147,7 @@ impl Cassandra {
         while let Some(row) = rows.try_next().await? {
             let Some(play) = version(row) else { continue };
             let (user, names) = (play.key.user_id, play.borrow().names);
-            buckets.add(&Said { user, song: &play.song, is_play: true, stamp: play.stamp, names })?;
+            buckets.add(&Said { user, song: &play.song, of: Of::Play, stamp: play.stamp, names })?;
             let session = tables::user_session(play.key);
             match sessions.last_mut() {
                 Some(last) if last.row == session => last.stamp = last.stamp.max(play.stamp),
@@ -132,25 +162,34 @@ impl Cassandra {
     }
 }
 
-/// The listeners of one bucket that no play calls for, or that do not have the name of their latest record.
-fn wrong_listeners(mut bytes: &[u8]) -> Result<Revisions> {
+/// Sorted by user and song, each listener before its plays.
+fn decode(mut bytes: &[u8]) -> Result<Vec<Said<'_>>> {
     let mut all = Vec::<Said>::new();
     while !bytes.is_empty() {
         let said;
         (said, bytes) = postcard::take_from_bytes(bytes)?;
         all.push(said);
     }
-    all.sort_unstable_by_key(|said| (said.user, said.song, said.is_play, said.stamp));
-    let mut revisions = Revisions::new();
-    for theirs in all.chunk_by(|a, b| a.user == b.user) {
-        // A row with no name shows no stamp. But the record that wrote it was replaced, by one that is no later than this.
-        let floor = theirs.iter().map(|said| said.stamp).max().unwrap_or(0);
-        for alike in theirs.chunk_by(|a, b| a.song == b.song) {
-            let (listener, latest) = (&alike[0], &alike[alike.len() - 1]);
-            if !listener.is_play && (!latest.is_play || latest.names != listener.names) {
-                revisions.entry(listener.user).or_default().add_song(listener.song, floor);
-            }
+    all.sort_unstable_by_key(|said| (said.user, said.song, said.of, said.stamp));
+    Ok(all)
+}
+
+/// The highest stamp among one user's rows that none of their plays has. A repair or an edit by hand wrote it, and a
+/// removal will have to outrank it.
+fn last_repair(theirs: &[Said]) -> Option<i64> {
+    let of_plays: HashSet<i64> = theirs.iter().filter(|said| said.of == Of::Play).map(|said| said.stamp).collect();
+    theirs.iter().map(|said| said.stamp).filter(|stamp| *stamp > 0 && !of_plays.contains(stamp)).max()
+}
+
+/// Those of one user's listeners that no play calls for, or that do not have the name of their latest record.
+fn wrong_listeners(theirs: &[Said]) -> Revision {
+    // A row with no name shows no stamp. But the record that wrote it was replaced, by one that is no later than this.
+    let (floor, mut revision) = (theirs.iter().map(|said| said.stamp).max().unwrap_or(0), Revision::default());
+    for alike in theirs.chunk_by(|a, b| a.song == b.song) {
+        let (listener, latest) = (&alike[0], &alike[alike.len() - 1]);
+        if listener.of == Of::Listener && (latest.of != Of::Play || latest.names != listener.names) {
+            revision.add_song(listener.song, floor);
         }
     }
-    Ok(revisions)
+    revision
 }
