@@ -20,6 +20,11 @@ pub struct Known {
 }
 
 impl Known {
+    #[cfg(test)]
+    pub fn of(removals: Arc<Removals>) -> Known {
+        Known { removals, topic: None }
+    }
+
     /// Whether the topic has grown since. It takes one request, and blocks.
     pub fn is_outgrown(&self, cluster: &Cluster) -> Result<bool> {
         match &self.topic {

@@ -12,7 +12,6 @@ pub mod postgres;
 pub mod quality;
 pub mod removing;
 mod secure;
-mod unready;
 
 use std::fmt;
 use std::time::Duration;

@@ -4,21 +4,23 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::future::pending;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use sparkify_runtime::DeadLetter;
-use sparkify_schemas::{Kind, Message, PlayKey, tables};
+use sparkify_schemas::{Kind, Message, Order, PlayKey, Removal, Removals, tables};
 use tokio::time::sleep;
 
-use super::input::{Input, Loads};
-use crate::ingest::{History, Loader, Survey};
+use super::input::{Answer, Input, Loads};
+use crate::ingest::{History, Known, Loader, Survey};
 use crate::kafka::Share;
 use crate::store::batch::Batch;
 use crate::store::contract::{Moved, Profile, Progress, Pulse, Tracked, Writer, Written};
 use crate::store::position::{Advance, Extents, Positions, Source, next_offset};
+use crate::store::removing::{Carried, Next, Remover};
 
 pub const PROFILE: Profile = Profile {
     name: "memory",
@@ -54,6 +56,10 @@ pub struct World {
     pub first_kept: i64,
     pub is_standby: bool,
     pub dead_letters: Vec<DeadLetter>,
+    /// Those on their topic.
+    pub removals: Vec<Removal>,
+    /// How long it takes to find users' newest plays.
+    pub search_time: Duration,
 
     /// Each play's title.
     pub rows: BTreeMap<PlayKey, String>,
@@ -64,6 +70,11 @@ pub struct World {
     /// Those of the next writes.
     pub mishaps: VecDeque<Mishap>,
     pub writes: usize,
+    pub write_time: Duration,
+    pub recorded: Vec<(Removal, Carried)>,
+    /// A step takes one play out. A retraction ends with a search.
+    pub step_time: Duration,
+    pub has_failing_steps: bool,
 }
 
 /// Both the worker's input and its connection to the store.
@@ -90,7 +101,23 @@ impl Input for Memory {
 
     async fn look(&mut self) -> Result<(Share, History)> {
         let share = if self.world.borrow().is_standby { Share::Partitions([].into()) } else { Share::Everything };
-        Ok((share, History::of_kafka(self.in_kafka().await?)))
+        let known = Known::of(Input::removals(self, Vec::new()).await?);
+        Ok((share, History::of_kafka(self.in_kafka().await?).with_removals(known, None)))
+    }
+
+    async fn removals(&self, met: Vec<Removal>) -> Result<Arc<Removals>> {
+        let mut world = self.world.borrow_mut();
+        let removals = Removals::new([&world.removals[..], &met].concat());
+        world.removals = removals.list().into();
+        Ok(removals.into())
+    }
+
+    async fn has_new_removals(&self, known: &Known, _: bool) -> Result<bool> {
+        Ok(known.removals.list().len() != self.world.borrow().removals.len())
+    }
+
+    fn newest_plays(&self, _: Vec<i64>, removals: Arc<Removals>, _: Positions) -> Answer {
+        sleep(self.world.borrow().search_time).map(|()| Ok(Batch::filtered_by(removals))).boxed_local()
     }
 
     async fn changed(&mut self, _: &History) -> Result<()> {
@@ -101,9 +128,9 @@ impl Input for Memory {
         Ok(Survey::by_offsets(history, positions))
     }
 
-    fn read(&self, history: &History, from: &Positions) -> Result<Loads> {
+    fn read(&self, history: &History, from: &Positions, unfinished: Removals) -> Result<Loads> {
         let Some(start) = from.get(&source()) else { return Ok(stream::pending().boxed_local()) };
-        let state = (self.world.clone(), Loader::new(&PROFILE, history, from), start.next_offset);
+        let state = (self.world.clone(), Loader::new(&PROFILE, history, from, unfinished), start.next_offset);
         let loads = stream::unfold(state, async |(world, mut loader, mut offset)| {
             while !loader.has_moved() {
                 sleep(STEP).await;
@@ -138,7 +165,7 @@ impl Tracked for Memory {
             has_old_summaries: false,
             positions: world.positions.clone(),
             settled: (world.upkeep_due > 0).then(Positions::new),
-            removals: Vec::new(),
+            removals: world.recorded.iter().map(|(_, carried)| carried.clone()).collect(),
         })
     }
 }
@@ -164,11 +191,14 @@ impl Writer for Memory {
             }
             Some(Mishap::IsWiped) => {
                 let mut world = self.world.borrow_mut();
-                (world.rows, world.positions) = Default::default();
+                (world.rows, world.positions, world.recorded) = Default::default();
             }
             Some(Mishap::FailsAfterCommit) | None => {}
         }
+        let write_time = self.world.borrow().write_time;
+        sleep(write_time).await;
         let mut world = self.world.borrow_mut();
+        ensure!(world.recorded.len() == batch.removals.list().len(), Moved);
         ensure!(advances.iter().all(|advance| next_offset(&world.positions, &advance.source) == advance.from), Moved);
         world.rows.extend(batch.plays.iter().map(|play| (play.key, batch.texts.get(play.song).to_owned())));
         world.positions.extend(advances.iter().map(|advance| (advance.source.clone(), advance.to.clone())));
@@ -187,5 +217,46 @@ impl Writer for Memory {
 
     fn pulse(&self) -> Pulse {
         self.pulse.clone()
+    }
+}
+
+#[async_trait(?Send)]
+impl Remover for Memory {
+    async fn removals(&mut self) -> Result<Vec<Removal>> {
+        Ok(self.world.borrow().recorded.iter().map(|(removal, _)| removal.clone()).collect())
+    }
+
+    async fn record(&mut self, removals: &[Removal]) -> Result<()> {
+        let begun = |it: &Removal| (it.clone(), Carried { id: it.id.clone(), is_finished: false, plays: 0 });
+        self.world.borrow_mut().recorded.extend(removals.iter().map(begun));
+        Ok(())
+    }
+
+    /// Like a real store, it takes every row of the users or the period, whenever that was written.
+    async fn remove(&mut self, _: &Removals, _: i64) -> Result<Next> {
+        let step_time = self.world.borrow().step_time;
+        sleep(step_time).await;
+        let World { recorded, rows, has_failing_steps, .. } = &mut *self.world.borrow_mut();
+        ensure!(!*has_failing_steps, "permission denied");
+        let Some((removal, carried)) = recorded.iter_mut().find(|(_, carried)| !carried.is_finished) else {
+            return Ok(Next::Nothing);
+        };
+        let is_covered = |key: &PlayKey| match &removal.order {
+            Order::Forget { users } => users.contains(&key.user_id),
+            Order::Retract { period } => period.contains(key.ts),
+            Order::Lift { .. } | Order::Retain { .. } => false,
+        };
+        match (rows.keys().copied().find(is_covered), &removal.order) {
+            (Some(key), _) => carried.plays += u64::from(rows.remove(&key).is_some()),
+            (None, Order::Retract { .. }) => return Ok(Next::NewestPlays { removal: removal.id.clone(), users: vec![1] }),
+            (None, _) => carried.is_finished = true,
+        }
+        Ok(Next::AnotherStep)
+    }
+
+    async fn restore_users(&mut self, removal: &str, _: Batch) -> Result<()> {
+        let recorded = &mut self.world.borrow_mut().recorded;
+        recorded.iter_mut().filter(|(it, _)| it.id == removal).for_each(|(_, carried)| carried.is_finished = true);
+        Ok(())
     }
 }
