@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod readers;
+mod removals;
 mod tables;
 mod upgrade;
 mod warehouse;
