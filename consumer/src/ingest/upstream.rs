@@ -31,19 +31,19 @@ impl Upstream {
     pub async fn history(&self, profile: &Profile) -> Result<History> {
         // Kafka first: the archive only grows, so it then has all that retention had taken by the first look.
         let in_kafka = self.in_kafka(profile.kinds()).await?;
-        let history = self.combine(in_kafka, self.archive().await?).await;
-        self.add_removals(history, profile).await
+        let (archive, met) = self.look_in_lake().await?;
+        self.add_removals(self.combine(in_kafka, archive).await, met, profile).await
     }
 
     /// The same, but without the archive if that does not answer soon. A lake that is down holds up no other store.
     pub async fn history_at_hand(&self, profile: &Profile) -> Result<History> {
         let in_kafka = self.in_kafka(profile.kinds()).await?;
-        let archive = timeout(ARCHIVE_WITHIN, self.archive()).await.context("the lake's archive did not answer");
-        let history = match archive.flatten() {
-            Ok(archive) => self.combine(in_kafka, archive).await,
-            Err(error) => History::without_archive(in_kafka, &error),
+        let found = timeout(ARCHIVE_WITHIN, self.look_in_lake()).await.context("the lake's archive did not answer");
+        let (history, met) = match found.flatten() {
+            Ok((archive, met)) => (self.combine(in_kafka, archive).await, met),
+            Err(error) => (History::without_archive(in_kafka, &error), Vec::new()),
         };
-        self.add_removals(history, profile).await
+        self.add_removals(history, met, profile).await
     }
 
     /// Those at which a store with these positions would stop.
@@ -66,8 +66,8 @@ impl Upstream {
         Ok(progress)
     }
 
-    async fn add_removals(&self, history: History, profile: &Profile) -> Result<History> {
-        let known = self.removals(Vec::new()).await?;
+    async fn add_removals(&self, history: History, met: Vec<Removal>, profile: &Profile) -> Result<History> {
+        let known = self.removals(met).await?;
         let horizon = known.removals.horizon(profile.name, now_ms());
         Ok(history.with_removals(known, horizon))
     }
@@ -79,6 +79,11 @@ impl Upstream {
     pub async fn archive(&self) -> Result<Option<Archive>> {
         let Some(lake) = &self.lake else { return Ok(None) };
         lake.archive().await.with_context(|| format!("the archive of {lake}"))
+    }
+
+    async fn look_in_lake(&self) -> Result<(Option<Archive>, Vec<Removal>)> {
+        let Some(lake) = &self.lake else { return Ok((None, Vec::new())) };
+        Ok((self.archive().await?, lake.removals().await.with_context(|| format!("the removals of {lake}"))?))
     }
 
     async fn combine(&self, in_kafka: Extents, archive: Option<Archive>) -> History {

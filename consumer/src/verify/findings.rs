@@ -11,7 +11,7 @@ use sparkify_schemas::tables::SONGS;
 use sparkify_schemas::{Kind, Table};
 
 use super::entry::{Claim, Entry, decode};
-use super::verdict::Verdict;
+use super::verdict::{Verdict, is_removed};
 use crate::ingest::History;
 use crate::store::contract::Profile;
 use crate::store::position::{SourceGap, topic_label};
@@ -44,6 +44,10 @@ pub struct Findings {
     pub faults: Vec<String>,
     pub accepted_gaps: Vec<String>,
     pub not_checked: Vec<String>,
+    /// The extra rows that a removal covers.
+    pub rows_not_removed: u64,
+    /// The ids of the removals that the store has yet to finish.
+    pub unfinished_removals: Vec<String>,
     pub quality: Option<Quality>,
     /// Those at which the store has stopped.
     #[serde(skip)]
@@ -63,6 +67,8 @@ pub struct Account {
     pub duplicate: u64,
     pub not_a_play: u64,
     pub dead_letter: u64,
+    /// Forgotten, retracted or expired.
+    pub removed: u64,
     pub pending: u64,
     pub missing: u64,
 }
@@ -125,8 +131,9 @@ impl Findings {
         (self.result, self.ok) = (proof, proof == Proof::Proved);
     }
 
-    pub fn extra_rows(&self) -> u64 {
-        self.tables.iter().map(|counts| counts.extra).sum()
+    /// Those that no removal accounts for.
+    pub fn unexplained_extra_rows(&self) -> u64 {
+        self.tables.iter().map(|counts| counts.extra).sum::<u64>() - self.rows_not_removed
     }
 
     pub(super) fn has_differences(&self) -> bool {
@@ -143,6 +150,7 @@ impl Findings {
         if index == 0 || table == SONGS {
             self.account_for_row(if index == 0 { Kind::Event } else { Kind::Song }, entries, verdict);
         }
+        self.rows_not_removed += u64::from(verdict == Verdict::Extra && is_removed(entries));
         let counts = &mut self.tables[index];
         counts.unproved += u64::from(matches!(verdict, Verdict::Unproved(_)));
         let (count, problem, right) = match verdict {

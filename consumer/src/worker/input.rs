@@ -132,7 +132,7 @@ impl Input for KafkaInput {
 
     fn newest_plays(&self, users: Vec<i64>, removals: Arc<Removals>, stored: Positions) -> Answer {
         let (upstream, profile) = (self.upstream.clone(), self.profile);
-        async move { NewestPlays::of(&users, Filter::new(profile, removals, now_ms())).search(&upstream, profile, stored).await }.boxed_local()
+        async move { NewestPlays::of(&users, Filter::new(profile, removals, now_ms())).search(&upstream, profile, &stored).await }.boxed_local()
     }
 
     async fn changed(&mut self, seen: &History) -> Result<()> {

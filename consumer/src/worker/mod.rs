@@ -152,7 +152,7 @@ impl<I: Input> Worker<I> {
                 () = self.shutdown.requested() => return Ok(Next::Stop),
                 changed = self.input.changed(&round.history) => return changed.map(|()| Next::StartAgain),
                 () = sleep_until(round.checked_at + check_every) => self.tend(store, &mut round, false).await?,
-                turn = self.turns.next(&round) => _ = self.take_turn(store, &mut round, turn).await?,
+                turn = self.turns.next(&round) => self.take_turn(store, &mut round, turn).await.map(drop)?,
                 load = loads.next() => self.write(store, &mut round, load.context("the reader stopped")??).await?,
             }
         }

@@ -58,7 +58,8 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Re
     for (store, metrics) in stores.iter().zip(metrics.iter().cloned()) {
         let profile = store.profile();
         let input = KafkaInput::new(upstream.clone(), profile, store.linger(), metrics.clone());
-        let worker = Worker::new(profile, store.to_string(), input, metrics, shutdown.clone(), give_up_after);
+        let (name, shutdown) = (store.to_string(), shutdown.clone());
+        let worker = move || Worker::new(profile, name, input, metrics, shutdown, give_up_after);
         workers.push(async move { (profile.name, on_own_thread(worker, store.clone()).await) });
     }
     let mut failure = None;
@@ -96,12 +97,12 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Re
 }
 
 /// A runtime each, so that one store's sorting and encoding never delay another's requests.
-async fn on_own_thread(worker: Worker<KafkaInput>, store: Store) -> Result<u64> {
+async fn on_own_thread(worker: impl FnOnce() -> Worker<KafkaInput> + Send + 'static, store: Store) -> Result<u64> {
     let work = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let connect = async || Ok(store.open().await? as Box<dyn Writer>);
         let span = tracing::error_span!("store", sink = store.profile().name);
-        let outcome = runtime.block_on(worker.run(connect).instrument(span));
+        let outcome = runtime.block_on(worker().run(connect).instrument(span));
         runtime.shutdown_background();
         outcome
     };

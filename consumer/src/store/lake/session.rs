@@ -102,7 +102,7 @@ impl Session {
             }
             settled
         });
-        Progress { positions, settled, removals: purge::carried(&self.tables, &self.recorded) }
+        Progress { positions, settled, removals: purge::carried(&self.tables, &self.recorded), ..Progress::default() }
     }
 
     pub fn write(&mut self, batch: Batch, advances: &[Advance]) -> Result<Written> {

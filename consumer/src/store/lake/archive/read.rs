@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use sparkify_schemas::tables::ARCHIVE;
-use sparkify_schemas::{Message, Removal};
+use sparkify_schemas::Message;
 
 use super::super::delta::{Damaged, DataFile, DeltaTable, Found};
 use super::super::frame::Frame;
 use super::super::objects::Objects;
 use super::super::positions::is_behind;
-use super::super::recorded::Recorded;
 use super::places::{Places, message};
 use super::repair::foreign_commit;
 use crate::store::position::{Expired, Source};
@@ -51,11 +50,6 @@ impl Archive {
 
     pub fn partitions(&self) -> &[ArchivedPartition] {
         &self.partitions
-    }
-
-    /// Those that the lake has recorded by now. It blocks.
-    pub fn removals(&self) -> Result<Vec<Removal>> {
-        Ok(Recorded::read(&self.table.objects)?.list)
     }
 
     /// Each source's records come in offset order. Sources take turns by whole files, in order of arrival.
