@@ -38,7 +38,7 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
     let load = Background::start(&mut namespace.command(&line))?;
     sleep(WARM_UP);
     let (began, before) = (Instant::now(), namespace.count_events());
-    let delays = probe(&namespace, Duration::from_secs(options.seconds))?;
+    let delays = probe(&namespace, 0, || began.elapsed().as_secs() < options.seconds)?;
     let achieved = (namespace.count_events() - before) as f64 / began.elapsed().as_secs_f64();
     ensure!(achieved > 0.95 * rate as f64, "the load ran at only {achieved:.0} events/s");
     drop(load);
@@ -56,8 +56,8 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Milliseconds for each probe.
-fn probe(namespace: &Namespace, how_long: Duration) -> Result<Sample> {
+/// Milliseconds for each probe that is sent while it `goes_on`. Each round in a namespace needs its own number.
+pub fn probe(namespace: &Namespace, round: i64, goes_on: impl Fn() -> bool) -> Result<Sample> {
     let (postgres, cassandra) = (namespace.rig.postgres(&namespace.name), namespace.rig.cassandra(&namespace.name));
     let mut settings = ClientConfig::new();
     settings.set("bootstrap.servers", &namespace.rig.servers.kafka).set("linger.ms", "0");
@@ -75,10 +75,10 @@ fn probe(namespace: &Namespace, how_long: Duration) -> Result<Sample> {
     };
     let (began, topic) = (Instant::now(), namespace.events_topic());
     let (mut delays, mut waiting, mut sent) = (Sample::default(), Vec::new(), 0);
-    while began.elapsed() < how_long || !waiting.is_empty() {
-        if began.elapsed() < how_long && began.elapsed() >= PROBE_EVERY * sent {
+    while goes_on() || !waiting.is_empty() {
+        if goes_on() && began.elapsed() >= PROBE_EVERY * sent {
             sent += 1;
-            let user = -i64::from(sent);
+            let user = -(round << 32) - i64::from(sent);
             let event = with(play(1, 1, 1), json!({"userId": user, "sessionId": user, "song": "probe"})).to_string();
             waiting.push((user, began + PROBE_EVERY * (sent - 1)));
             producer.send(BaseRecord::to(&topic).key(&user.to_string()).payload(&event)).map_err(|(error, _)| error)?;
@@ -89,7 +89,7 @@ fn probe(namespace: &Namespace, how_long: Duration) -> Result<Sample> {
             delays.add(since.elapsed().as_secs_f64() * 1000.0);
             waiting.remove(0);
         }
-        ensure!(began.elapsed() < how_long + Duration::from_secs(60), "a probe never arrived");
+        ensure!(waiting.first().is_none_or(|(_, since)| since.elapsed().as_secs() < 60), "a probe never arrived");
     }
     Ok(delays)
 }

@@ -3,6 +3,7 @@
 mod chart;
 mod commands;
 mod flushes;
+mod forget;
 mod latency;
 mod memory;
 mod race;
@@ -47,6 +48,8 @@ enum Measure {
     Refill(refill::Options),
     /// The cost of committing to the lake and of opening it, after few flushes and after many
     Flushes(flushes::Options),
+    /// The time to forget one user and a thousand in each store, and the delay of plays meanwhile
+    Forget(forget::Options),
 }
 
 fn main() -> Result<()> {
@@ -61,5 +64,6 @@ fn main() -> Result<()> {
         Measure::Memory(options) => memory::run(&rig, &options),
         Measure::Refill(options) => refill::run(&rig, &options),
         Measure::Flushes(options) => flushes::run(&rig, &options),
+        Measure::Forget(options) => forget::run(&rig, &options),
     }
 }

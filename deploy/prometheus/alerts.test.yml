@@ -169,6 +169,23 @@ tests:
           - exp_labels: {severity: critical, sink: lake}
             exp_annotations: {summary: "Records that lake has not stored have used half of Kafka's retention"}
 
+  - name: one store is stuck in a removal, one gets on with a long one, and one has finished
+    interval: 1m
+    input_series:
+      - {series: 'sparkify_unfinished_removals{sink="postgres"}', values: 1x40}
+      - {series: 'sparkify_removed_plays{sink="postgres"}', values: 7x40}
+      - {series: 'sparkify_unfinished_removals{sink="cassandra"}', values: 1x40}
+      - {series: 'sparkify_removed_plays{sink="cassandra"}', values: 0+100x40}
+      - {series: 'sparkify_unfinished_removals{sink="lake"}', values: 1x5 0x35}
+      - {series: 'sparkify_removed_plays{sink="lake"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: SparkifyRemovalStuck, eval_time: 19m, exp_alerts: []}
+      - alertname: SparkifyRemovalStuck
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, sink: postgres}
+            exp_annotations: {summary: A removal makes no progress in postgres}
+
   - name: an idle topic raises no alert at all
     interval: 1m
     input_series:

@@ -92,3 +92,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Records that {{ $labels.sink }} has not stored have used half of Kafka's retention"
+
+      # A steady stream of removals keeps some unfinished, but then plays are being taken out.
+      - alert: SparkifyRemovalStuck
+        expr: max by (job, sink) (sparkify_unfinished_removals > 0 unless delta(sparkify_removed_plays[10m]) > 0)
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "A removal makes no progress in {{ $labels.sink }}"

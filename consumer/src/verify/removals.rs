@@ -93,9 +93,10 @@ pub async fn await_removals(upstream: &Upstream, profile: &Profile, store: &mut 
 pub async fn finish_removals(upstream: &Upstream, profile: &'static Profile, store: &mut dyn Writer) -> Result<()> {
     let stored = upstream.meet(store).await?;
     let removals = upstream.removals(Vec::new()).await?.removals;
-    if removals.list().is_empty() {
+    if stored.unfinished(&removals).is_empty() {
         return Ok(());
     }
+    store.prepare(&upstream.in_kafka(profile.kinds()).await?).await?;
     store.record(&stored.unrecorded(&removals)).await?;
     loop {
         match store.remove(&removals, now_ms()).await? {

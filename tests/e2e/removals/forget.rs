@@ -14,7 +14,7 @@ fn a_user_is_forgotten_in_every_store_whatever_is_replayed_repaired_or_rebuilt_u
 
     let unanswered = pipeline.consumer(&["forget", "--user", "2,3,777"]).finish().expect_status(1).stdout;
     let count = format!("users 2, 3, 777: {plays} plays in postgres");
-    assert_says(&unanswered, &["check the id: user 777", &count, ".events, for ever", "tombstones", "back-ups"]);
+    assert_says(&unanswered, &["check the id: user 777", &count, ".events, until 2", ".dead-letters, for ever", "tombstones", "back-ups"]);
     assert_eq!(json_of(&pipeline, &["removals"], 0)["removals"], json!([]));
     let counted_elsewhere = order(&pipeline, &["forget", "--user", "2,3", "--sink", "cassandra"]);
     assert_says(&counted_elsewhere, &[&format!("{plays} plays in cassandra")]);

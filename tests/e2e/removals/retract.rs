@@ -49,8 +49,8 @@ fn a_retraction_is_refused_if_a_users_earlier_play_is_gone_and_takes_it_from_the
     order(&pipeline, &SECOND_DAY);
     // Nothing was sent since, so no lost record can explain these rows.
     let report = without_lake(&["verify", "--from", "2018-11-02", "--format", "json"]).finish().expect_status(1);
-    let rows = of_each_store(&serde_json::from_str(&report.stdout).unwrap(), "/rows_not_removed");
-    assert_eq!(rows, [6, 8], "two rows of each table of plays");
+    let rows = of_each_store(&serde_json::from_str(&report.stdout).unwrap(), "/tables/0/extra");
+    assert_eq!(rows, [2, 2]);
     pipeline.catch_up();
     model.retract(START_MS + DAY_MS..START_MS + 2 * DAY_MS);
     assert_all_match(&pipeline, &model);

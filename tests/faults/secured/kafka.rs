@@ -1,7 +1,8 @@
 //! A broker with one listener for SCRAM over TLS and one for client certificates.
 
 use sparkify_tests::records::{lines, play};
-use sparkify_tests::{Model, Pipeline, Program, Servers, Store};
+use sparkify_tests::{Model, Pipeline, Program, Servers, Store, wait_until};
+use xtask::command::capture;
 use xtask::ports;
 use xtask::scratch::Scratch;
 use xtask::servers::{Options, kafka};
@@ -25,6 +26,8 @@ fn broker_options(keys: &Certificates, certificate_port: u16) -> Options {
     .set("listener.name.client.scram-sha-256.sasl.jaas.config", login)
     .set("listener.name.client.scram-sha-512.sasl.jaas.config", login)
     .set("listener.name.certified.ssl.client.auth", "required")
+    .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+    .set("allow.everyone.if.no.acl.found", "true")
     .set("ssl.keystore.type", "PEM")
     .set("ssl.keystore.location", "server.pem")
     .set("ssl.truststore.type", "PEM")
@@ -88,4 +91,11 @@ fn both_binaries_sign_in_by_password_or_certificate_and_are_told_why_not() {
         assert_refused(by_certificate(program(), None), "certificate");
         assert_refused(by_certificate(program(), Some("stranger")), "certificate");
     }
+
+    // A producer needs no right to the removals. A consumer without one could keep a forgotten user, so it stops.
+    let (internal, removals) = (broker[0].addresses[1].to_string(), pipeline.name("removals"));
+    let only_for_others = ["--add", "--allow-principal", "User:other", "--topic", &removals];
+    capture(kafka::tool("AclCommand").unwrap().args(["--bootstrap-server", &internal]).args(only_for_others)).unwrap();
+    wait_until("the producer's warning", || finish(trusting(producer(0))).expect_status(0).stderr.contains(&removals));
+    finish(trusting(consumer())).expect_status(1).expect_stderr(&removals);
 }

@@ -30,6 +30,14 @@ const TEST_SETTINGS: &str = "
     log.index.size.max.bytes=65536
     log.segment.delete.delay.ms=1000";
 
+/// One of Kafka's own tools, such as `AclCommand`.
+pub fn tool(class: &str) -> Result<Command> {
+    let mut command = Command::new(tools::JAVA.get()?);
+    command.args(LOG_FLAGS).args(java::flags(Profile::Test, "")).arg("-cp").arg(java::jars(&JARS)?.join("*"));
+    command.arg(format!("org.apache.kafka.tools.{class}"));
+    Ok(command)
+}
+
 /// One broker for each of `client_ports`, in folders under `parent`.
 ///
 /// Clients use the listener `CLIENT`: to secure it, set `listener.security.protocol.map`.

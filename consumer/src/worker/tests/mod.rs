@@ -1,5 +1,7 @@
 //! The worker's logic, with no server. The clock is paused, so a test of minutes takes none.
 
+mod removals;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,9 +34,13 @@ fn world(count: i64, change: impl FnOnce(&mut World)) -> Memory {
 
 /// `consumer --until-caught-up`.
 async fn catch_up(memory: &Memory) -> Result<u64> {
+    run(memory, Some(GIVE_UP_AFTER)).await
+}
+
+async fn run(memory: &Memory, give_up_after: Option<Duration>) -> Result<u64> {
     let metrics = Arc::new(Metrics::register(&Registry::new(), &PROFILE)?);
     let worker =
-        Worker::new(&PROFILE, "memory".into(), memory.clone(), metrics, Shutdown::default(), Some(GIVE_UP_AFTER));
+        Worker::new(&PROFILE, "memory".into(), memory.clone(), metrics, Shutdown::default(), give_up_after);
     worker.run(async || Ok(Box::new(memory.clone()) as Box<dyn Writer>)).await
 }
 
