@@ -110,7 +110,7 @@ fn a_role_that_cannot_create_works_once_an_administrator_has_upgraded_the_tables
     assert!(owner.query(strays).is_empty(), "all belongs to the tables' owner, not to the administrator");
 
     owner.execute("GRANT USAGE ON SCHEMA {ns} TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA {ns} TO reader");
-    for call in ["make_room('2020-01-01')", "drop_partition('{ns}.time_2093_01_01')"] {
+    for call in ["make_room('2020-01-01')", "drop_partition(partition) FROM {ns}.partitions()"] {
         let refusal = connect("reader").try_query(&format!("SELECT {{ns}}.{call}")).unwrap_err();
         assert!(refusal.contains("permission denied: this needs"), "{refusal}");
     }
