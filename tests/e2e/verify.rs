@@ -153,7 +153,7 @@ fn once_records_are_gone_their_rows_are_unproved_and_a_repair_keeps_them() {
 
         let report = verify(&pipeline, &[], 4);
         assert_eq!((&report["ok"], &report["stores"][0]["tables"][0]["unchecked"]), (&json!(false), &json!(2)));
-        let coverage = json!({"records": 4, "records_gone": 2, "rows": 12, "rows_unproved": 6});
+        let coverage = json!({"records": 4, "records_gone": 2, "rows": 14, "rows_unproved": 7});
         assert_eq!(report["stores"][1]["coverage"], coverage);
         pipeline
             .consumer(&["rebuild", "--sink", "cassandra", "--yes"])
