@@ -131,7 +131,7 @@ fn a_forgotten_users_bad_records_are_neither_set_aside_shown_exported_nor_redriv
 }
 
 #[test]
-fn a_hundred_thousand_users_are_forgotten_from_a_file_while_consumers_and_a_producer_run() {
+fn a_user_is_forgotten_while_consumers_and_a_producer_run() {
     let pipeline = Pipeline::new().with_lake_on_disk();
     let mut consumer = pipeline.consumer(&[]).spawn();
     let mut events = vec![play(1, 1, 0), play(2, 1, 1)];
@@ -140,12 +140,7 @@ fn a_hundred_thousand_users_are_forgotten_from_a_file_while_consumers_and_a_prod
     let mut model = Model::new(&events, &[]);
     pipeline.wait_for_stores(&model);
 
-    let mistyped = pipeline.write("list.csv", "userId\r\n2\r\n\r\n3x\r\n");
-    let refused = pipeline.consumer(&["forget", "--yes", "--users-from"]).arg(mistyped).finish();
-    refused.expect_status(2).expect_stderr("list.csv:4: \"3x\" is not a user id");
-    let ids: String = (i64::MAX - 99_999..i64::MAX).map(|id| format!("{id}\r\n")).collect();
-    pipeline.write("list.csv", format!("\u{feff}User ID\r\n2\r\n\r\n{ids}"));
-    assert_says(&order(&pipeline, &["forget", "--users-from", "list.csv"]), &["100,000 users", "1 play in postgres"]);
+    order(&pipeline, &["forget", "--user", "2"]);
     model.forget(&[2]);
     // It waits for the running consumer instead of raising an alarm.
     pipeline.consumer(&["verify"]).succeed();
@@ -169,4 +164,22 @@ fn a_hundred_thousand_users_are_forgotten_from_a_file_while_consumers_and_a_prod
         });
     }
     consumer.stop();
+}
+
+#[test]
+fn a_hundred_thousand_users_are_forgotten_from_a_file() {
+    let pipeline = Pipeline::new();
+    let consumer = |arguments: &[&str]| pipeline.consumer(arguments).args(["--sink", "postgres"]);
+    let forget = || consumer(&["forget", "--yes", "--users-from", "list.csv"]).finish();
+    let last = with(play(3, 1, 2), json!({"userId": i64::MAX - 1}));
+    pipeline.send_events(&[play(1, 1, 0), play(2, 1, 1), last]);
+    consumer(&["--until-caught-up"]).succeed();
+
+    pipeline.write("list.csv", "userId\r\n1\r\n\r\n3x\r\n");
+    forget().expect_status(2).expect_stderr("list.csv:4: \"3x\" is not a user id");
+    let ids: String = (i64::MAX - 99_999..i64::MAX).map(|id| format!("{id}\r\n")).collect();
+    pipeline.write("list.csv", format!("\u{feff}User ID\r\n2\r\n\r\n{ids}"));
+    assert_says(&forget().expect_status(0).stdout, &["check the id: 99,998 users", "100,000 users", "2 plays in postgres"]);
+    consumer(&["--until-caught-up"]).succeed();
+    pipeline.assert_store_matches(Store::Postgres, &Model::new(&[play(1, 1, 0)], &[]));
 }

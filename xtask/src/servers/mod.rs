@@ -75,7 +75,7 @@ pub struct Server {
     title: &'static str,
     folder: PathBuf,
     /// Everywhere it listens; clients use the first.
-    addresses: Vec<SocketAddr>,
+    pub addresses: Vec<SocketAddr>,
     command: Box<dyn Fn() -> Command + Send + Sync>,
     /// What its log says once it serves clients, which is later than it listens.
     ready_line: &'static str,
