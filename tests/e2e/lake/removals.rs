@@ -103,6 +103,16 @@ fn an_idle_consumer_leaves_no_file_with_a_forgotten_user_though_another_program_
 }
 
 #[test]
+fn a_repair_gets_a_removal_past_a_missing_file() {
+    let pipeline = on_disk();
+    let (model, lake) = (with_the_user(&pipeline), pipeline.lake());
+    order(&pipeline, &["forget", "--user", &USER.to_string()]);
+    lake.delete(&lake.table("staging_events").files[0]);
+    consumer(&pipeline, &["verify", "--repair"]).succeed();
+    assert_is_right(&pipeline, &model);
+}
+
+#[test]
 fn a_day_that_is_retracted_and_sent_again_equals_a_clean_load_also_after_a_rebuild() {
     let pipeline = on_disk();
     let mut model = Model::default();

@@ -106,9 +106,14 @@ async fn check(
     profile: &'static Profile,
     store: &mut dyn Connection,
 ) -> Result<Findings> {
+    let mut has_removals_left = false;
     if options.repair {
         require_no_members(&upstream.cluster, profile)?;
-        finish_removals(upstream, profile, store).await?;
+        match finish_removals(upstream, profile, store).await {
+            // A removal cannot get past a damaged file until that is mended.
+            Err(error) if error.is::<lake::Damaged>() => has_removals_left = true,
+            outcome => outcome?,
+        }
     }
     let found = audit(upstream, profile, store, request).await?;
     // At a gap, the store's position does not say which records it has had.
@@ -123,6 +128,9 @@ async fn check(
     );
     require_no_members(&upstream.cluster, profile)?;
     let before = audit(upstream, profile, store, Request { repairs: true, ..request }).await?;
+    if has_removals_left {
+        finish_removals(upstream, profile, store).await?;
+    }
     let mut after = audit(upstream, profile, store, request).await?;
     (after.repaired, after.before_repair) = (before.repaired, before.differences);
     Ok(after)

@@ -47,6 +47,7 @@ use async_trait::async_trait;
 use sparkify_schemas::{Removal, Removals, Table};
 
 pub use self::archive::{Archive, ArchiveReader, ArchivedPartition};
+pub use self::delta::Damaged;
 use self::frame::Frame;
 use self::objects::{Objects, blocking};
 use self::recorded::Recorded;

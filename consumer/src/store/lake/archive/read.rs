@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use sparkify_schemas::tables::ARCHIVE;
 use sparkify_schemas::Message;
+use sparkify_schemas::tables::ARCHIVE;
 
 use super::super::delta::{Damaged, DataFile, DeltaTable, Found};
 use super::super::frame::Frame;

@@ -97,13 +97,7 @@ pub fn replay(objects: &Objects, table: &'static Table, version: Option<u64>) ->
     })
 }
 
-pub fn write_checkpoint(objects: &Objects, table: &Table, version: u64) -> Result<()> {
-    objects.with_kernel(&folder(table), |engine, url| {
-        snapshot(engine, url, Some(version))?.checkpoint(engine, None).map(drop)
-    })
-}
-
-fn snapshot(engine: &dyn Engine, url: &str, version: Option<u64>) -> Result<SnapshotRef, KernelError> {
+pub fn snapshot(engine: &dyn Engine, url: &str, version: Option<u64>) -> Result<SnapshotRef, KernelError> {
     match version {
         Some(version) => Snapshot::builder_for(url).at_version(version).build(engine),
         None => Snapshot::builder_for(url).build(engine),

@@ -4,6 +4,7 @@
 //! a table at protocol (1, 2), which is the one that every reader takes, nor set a table's properties.
 
 mod change;
+mod checkpoint;
 mod compact;
 mod file;
 mod log;

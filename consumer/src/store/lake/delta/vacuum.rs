@@ -7,6 +7,7 @@ use anyhow::Result;
 use sparkify_schemas::Table;
 
 use super::super::objects::{Listed, Objects};
+use super::checkpoint::write_checkpoint;
 use super::file::FileName;
 use super::log::{self, LogFile, folder, log_folder};
 use super::table::DeltaTable;
@@ -24,7 +25,7 @@ pub fn checkpoint_if_due(table: &mut DeltaTable) -> Result<bool> {
 }
 
 pub fn checkpoint(table: &mut DeltaTable) -> Result<()> {
-    log::write_checkpoint(&table.objects, table.layout, table.version())?;
+    write_checkpoint(&table.objects, table.layout, table.version())?;
     table.checkpoint = table.version();
     Ok(())
 }

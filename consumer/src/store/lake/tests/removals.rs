@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use rand::prelude::*;
 use serde_json::{Value as Json, json};
 use sparkify_schemas::tables::{ARCHIVE, SONGPLAYS, SONGS, STAGING_EVENTS, TIME, USERS};
@@ -290,6 +292,10 @@ fn traces(rig: &Rig, id: i64, name: &str) -> Vec<String> {
                 let values = rows.rows().flat_map(|row| rows.row(row));
                 content.extend(values.flat_map(|value| value.to_json().to_string().into_bytes()));
             }
+            if entry.file_name().to_string_lossy().ends_with(".checkpoint.parquet") {
+                let reader = ParquetRecordBatchReader::try_new(Bytes::from(content.clone()), 1).unwrap();
+                content.extend(reader.flat_map(|action| format!("{action:?}").into_bytes()));
+            }
             if marks.iter().any(|mark| content.windows(mark.len()).any(|bytes| bytes == mark)) {
                 found.push(format!("{}/{}", table.name, entry.file_name().display()));
             }
@@ -319,4 +325,20 @@ fn a_vacuum_of_an_idle_lake_leaves_no_trace_of_a_user_not_even_what_a_stale_writ
     assert!(traces(&rig, ID, "Zebedee").len() > 1);
     session.upkeep(true, Duration::ZERO).unwrap();
     assert_eq!(traces(&rig, ID, "Zebedee"), [""; 0]);
+}
+
+#[test]
+fn no_checkpoint_keeps_the_statistics_of_a_file_that_another_program_removed() {
+    let mut rig = Rig::new();
+    rig.send(events(0), [play(2, day(0), 0, "free")]);
+    let version = rig.catch_up().tables[USERS].version() + 1;
+    let (stats, now) = (json!({"maxValues": {"first_name": "Zebedee"}}), jiff::Timestamp::now().as_millisecond());
+    let removed =
+        json!({"path": "old.parquet", "deletionTimestamp": now, "dataChange": false, "stats": stats.to_string()});
+    let commit = rig.path(USERS).join(format!("_delta_log/{version:020}.json"));
+    std::fs::write(commit, json!({ "remove": removed }).to_string()).unwrap();
+
+    carry_out(&mut rig, Order::Forget { users: vec![1] }).upkeep(true, Duration::ZERO).unwrap();
+    assert_eq!(traces(&rig, i64::MAX / 3, "Zebedee"), [""; 0]);
+    assert_eq!(traces(&rig, i64::MAX / 3, "old.parquet").len(), 1, "the checkpoint still names the file");
 }
