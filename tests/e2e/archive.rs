@@ -161,3 +161,19 @@ fn records_that_wait_unarchived_for_half_the_retention_are_counted() {
     let mut consumer = consumer.spawn();
     wait_until("two old records", || consumer.metric("sparkify_records_near_expiry", &[]) == Some(2.0));
 }
+
+#[test]
+fn a_repair_asks_before_it_undoes_what_may_be_a_correction_that_the_archive_missed() {
+    let pipeline = Pipeline::new().with_lake_on_disk();
+    let run = |sink, arguments: &[&str]| pipeline.consumer(arguments).args(["--sink", sink]).finish();
+    let versions = [play(1, 1, 0), with(play(1, 1, 0), json!({"level": "paid"}))];
+    for (version, sinks) in versions.iter().zip(["postgres,lake", "postgres"]) {
+        pipeline.send_events(std::slice::from_ref(version));
+        run(sinks, &["--until-caught-up"]).expect_status(0);
+    }
+    expire(&pipeline);
+    assert!(run("postgres", &["verify", "--repair"]).expect_status(1).stdout.contains("add --yes"));
+    pipeline.assert_store_matches(Store::Postgres, &Model::new(&versions, &[]));
+    run("postgres", &["verify", "--repair", "--yes"]).expect_status(4);
+    pipeline.assert_store_matches(Store::Postgres, &Model::new(&versions[..1], &[]));
+}

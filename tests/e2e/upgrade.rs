@@ -227,21 +227,34 @@ fn cassandras_summaries_are_put_right_again_when_a_released_consumer_writes_afte
 
 #[test]
 fn a_user_whose_level_a_wrong_clock_had_fixed_is_put_right() {
-    let pipeline = Pipeline::new();
-    let postgres = ["--sink", "postgres"];
-    pipeline.send_events(&[play(2, 1, 0)]);
-    pipeline.released_consumer(&["--until-caught-up"]).args(postgres).succeed();
-    pipeline.kafka().expire(&pipeline.name("events"));
+    let pipeline = Pipeline::new().with_lake_on_disk();
+    let sinks = ["--sink", "postgres,lake"];
     let soon = jiff::Timestamp::now().as_millisecond() + 600_000;
-    let dated = |item, ts: i64, level| with(play(1, 1, item), json!({"ts": ts, "level": level}));
-    pipeline.send_events(&[dated(0, 3_881_520_000_000, "wrong"), dated(1, soon, "right")]);
-    pipeline.released_consumer(&["--until-caught-up"]).args(postgres).succeed();
-    let has_level = |level| pipeline.rows(Table::Users).iter().any(|user| user[4] == level);
-    assert!(has_level("wrong"));
+    let dated = |user, item, ts: i64, level| with(play(user, 1, item), json!({"ts": ts, "level": level}));
+    // Kafka still has the second user's wrong play, and only the lake the first's.
+    pipeline.send_events(&[dated(1, 0, 3_881_520_000_000, "wrong")]);
+    pipeline.released_consumer(&["--until-caught-up"]).args(sinks).succeed();
+    pipeline.kafka().expire(&pipeline.name("events"));
+    pipeline.send_events(&[
+        dated(2, 0, 3_881_520_000_000, "wrong"),
+        dated(1, 1, soon, "right"),
+        dated(2, 1, soon, "right"),
+    ]);
+    pipeline.released_consumer(&["--until-caught-up"]).args(sinks).succeed();
+    let levels = || pipeline.rows(Table::Users).iter().map(|user| user[4].clone()).collect::<Value>();
+    assert_eq!(levels(), json!(["wrong", "wrong"]));
 
-    pipeline.consumer(&["--until-caught-up"]).args(postgres).succeed();
-    assert!(has_level("right"));
-    pipeline.consumer(&["verify"]).args(postgres).finish().expect_status(4);
+    pipeline.consumer(&["--until-caught-up"]).args(sinks).succeed();
+    assert_eq!(levels(), json!(["right", "right"]));
+    pipeline.consumer(&["verify"]).args(sinks).succeed();
+}
+
+#[test]
+fn a_rebuild_upgrades_every_store_before_it_empties_any() {
+    let pipeline = Pipeline::new();
+    let model = filled_by_the_release(&pipeline, "postgres,cassandra");
+    pipeline.consumer(&["rebuild", "--sink", "postgres,cassandra", "--yes"]).succeed();
+    pipeline.assert_stores_match(&model);
 }
 
 #[test]

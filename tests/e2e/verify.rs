@@ -202,9 +202,9 @@ fn neither_lost_nor_pending_records_hide_a_wrong_row() {
     pipeline.send_events(&kept);
     pipeline.send_songs(&[song(1)]);
     pipeline.catch_up();
-    // Every kept play is on its way a second time, and so is a song that none of them matches.
+    // Every kept play is on its way a second time, and so are their song and one that none of them matches.
     pipeline.send_events(&kept);
-    pipeline.send_songs(&[song(7)]);
+    pipeline.send_songs(&[song(1), song(7)]);
     verify(&pipeline, &[], 4);
 
     let postgres = pipeline.postgres();
@@ -228,7 +228,9 @@ fn a_period_is_proved_by_itself_unless_its_records_may_be_gone() {
     pipeline.send_events(&day(0));
     pipeline.catch_up();
     pipeline.kafka().expire(&pipeline.name("events"));
-    pipeline.send_events(&[day(1), day(2)].concat());
+    // A straggler from long ago says nothing of the records that are gone.
+    let straggler = with(play(9, 1, 1), json!({"ts": 1_000_000_000_000_i64}));
+    pipeline.send_events(&[day(1), day(2), vec![straggler]].concat());
     pipeline.catch_up();
     let (first, second) = (["--to", "2018-11-02"], ["--from", "2018-11-02", "--to", "2018-11-03"]);
     verify(&pipeline, &first, 4);
@@ -240,7 +242,8 @@ fn a_period_is_proved_by_itself_unless_its_records_may_be_gone() {
     assert_eq!(problems(&verify(&pipeline, &["--from", "2018-11-03"], 1)), ["different songplays"]);
     // With both the records and the rows gone, nothing is left to differ.
     postgres.execute("DELETE FROM {ns}.songplays WHERE session_id = 1; DELETE FROM {ns}.time WHERE day = 1");
-    verify(&pipeline, &["--sink", "postgres", "--to", "2018-11-02"], 4);
+    verify(&pipeline, &["--sink", "postgres", "--from", "2018-11-01"], 1);
+    verify(&pipeline, &["--sink", "postgres", "--from", "2018-11-01", "--to", "2018-11-02"], 4);
 }
 
 #[test]

@@ -67,9 +67,9 @@ impl History {
             let archived_end = archived.map_or(0, |partition| partition.end);
             let kafka_from =
                 if compacted.contains(&source.kind) { archived_end.clamp(held.start, held.end) } else { held.start };
-            let holes =
-                archived.iter().flat_map(|partition| &partition.holes).cloned().chain([archived_end..kafka_from; 1]);
-            let holes = holes.map(|hole| hole.start..hole.end.min(kafka_from)).filter(|hole| !hole.is_empty());
+            let mut holes = archived.map(|partition| partition.holes.clone()).unwrap_or_default();
+            holes.push(archived_end..kafka_from);
+            let holes = holes.iter().map(|hole| hole.start..hole.end.min(kafka_from)).filter(|hole| !hole.is_empty());
             let expired = archived.and_then(|partition| partition.expired.clone()?.before(kafka_from));
             let part = Part { generation: LIVE, kafka_from, end: held.end, holes: holes.collect(), expired };
             parts.insert(source.clone(), part);
@@ -190,6 +190,18 @@ impl History {
         lost as u64
     }
 
+    /// No event that is gone is later than this, among those that a store with these positions has had.
+    pub fn newest_lost_event(&self, positions: &Positions) -> Option<i64> {
+        let newest_lost = |(source, at): (&Source, &Position)| match self.parts.get(source) {
+            Some(part) if part.is_live() || at.furthest() <= part.end => {
+                let in_holes = part.holes.last().and_then(|hole| at.newest_ts_before(hole.end));
+                in_holes.max(part.expired.as_ref().map(|expired| expired.newest_ts))
+            }
+            _ => at.newest_ts,
+        };
+        positions.iter().filter_map(newest_lost).max()
+    }
+
     /// Whether the history has every event that was sent after the removal, as far as a store's positions show.
     pub fn is_whole_since(&self, removal: &Removal, positions: &Positions) -> bool {
         let cut = |source: &Source| removal.end_of(&source.topic_id, source.partition).unwrap_or(0);
@@ -257,8 +269,13 @@ mod tests {
             };
             let (held, end) = (span(20), span(20).end);
             let hole = span(end);
-            let archived =
-                [ArchivedPartition { source: source("a", 0), generation: 0, end, holes: vec![hole.clone()], expired: None }];
+            let archived = [ArchivedPartition {
+                source: source("a", 0),
+                generation: 0,
+                end,
+                holes: vec![hole.clone()],
+                expired: None,
+            }];
             let history = History::new([(source("a", 0), held.clone())].into(), &archived, &[]);
             let part = &history.parts[&source("a", 0)];
             for offset in 0..held.end {

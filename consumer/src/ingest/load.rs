@@ -119,7 +119,7 @@ impl Loader {
             }
             Content::Event(event) => {
                 *awaits_removals |= self.unfinished.concerns(&event);
-                to.newest_ts = to.newest_ts.max(Some(message.received_ts(event.ts).unwrap_or(event.ts)));
+                to.note_event(message.offset, message.received_ts(event.ts).unwrap_or(event.ts));
                 match &event.play {
                     Some(play) => {
                         tally.plays += 1;

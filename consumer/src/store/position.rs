@@ -11,6 +11,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A Kafka time further ahead of our clock than this comes from a wrong clock.
 const CLOCK_TOLERANCE_MS: i64 = 60_000;
+const DAY_MS: i64 = 86_400_000;
+const REMEMBERED_DAYS: usize = 32;
 
 /// One partition of one topic. A topic that is deleted and made again has another id, and so other sources.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +66,9 @@ pub struct Position {
     pub rereads_until: i64,
     /// The gaps that an operator let the store go past.
     pub accepted: Vec<Gap>,
+    /// Where each of the latest days of event time began, as offsets with the `newest_ts` before them. They bound the
+    /// times of records that are gone.
+    pub day_starts: Vec<(i64, i64)>,
 }
 
 /// The fields of a [`Position`] that the databases keep as JSON, in the column `details`.
@@ -73,19 +78,21 @@ struct Details {
     last: Option<LastRecord>,
     rereads_until: i64,
     accepted: Vec<Gap>,
+    day_starts: Vec<(i64, i64)>,
 }
 
 impl Position {
     pub fn details(&self) -> String {
-        let details = Details { last: self.last, rereads_until: self.rereads_until, accepted: self.accepted.clone() };
+        let Position { last, rereads_until, accepted, day_starts, .. } = self.clone();
+        let details = Details { last, rereads_until, accepted, day_starts };
         serde_json::to_string(&details).expect("numbers and lists are valid JSON")
     }
 
     /// A position with the fields that [`Position::details`] gave, and the others at their defaults.
     pub fn from_details(json: Option<&str>) -> Result<Position> {
         let details = serde_json::from_str(json.unwrap_or("{}")).context("`positions.details` is damaged")?;
-        let Details { last, rereads_until, accepted } = details;
-        Ok(Position { last, rereads_until, accepted, ..Position::default() })
+        let Details { last, rereads_until, accepted, day_starts } = details;
+        Ok(Position { last, rereads_until, accepted, day_starts, ..Position::default() })
     }
 
     /// The position from which a lost table is filled again. It forgets nothing that shows a loss of records.
@@ -96,6 +103,20 @@ impl Position {
     /// The store has had records up to this offset, even if it has been rewound since.
     pub fn furthest(&self) -> i64 {
         self.next_offset.max(self.rereads_until).max(self.last.map_or(0, |last| last.offset + 1))
+    }
+
+    pub fn note_event(&mut self, offset: i64, ts: i64) {
+        if let Some(newest) = self.newest_ts.filter(|newest| ts / DAY_MS > newest / DAY_MS) {
+            self.day_starts.push((offset, newest));
+            self.day_starts.drain(..self.day_starts.len().saturating_sub(REMEMBERED_DAYS));
+        }
+        self.newest_ts = self.newest_ts.max(Some(ts));
+    }
+
+    /// No event that the store has had before this offset is later. `None` if it has had no event at all.
+    pub fn newest_ts_before(&self, offset: i64) -> Option<i64> {
+        let day_start = self.day_starts.iter().find(|(start, _)| *start >= offset);
+        day_start.map(|&(_, newest)| newest).or(self.newest_ts)
     }
 
     /// Gives the next record its stamp: epoch microseconds near its Kafka time, above all before it in the partition.
@@ -264,11 +285,25 @@ mod tests {
     }
 
     #[test]
+    fn no_event_before_an_offset_is_later_than_its_bound_and_a_new_day_bounds_it_exactly() {
+        let mut rng = StdRng::seed_from_u64(2);
+        let times: Vec<_> = (0..1000).map(|hour| NOW_MS + (hour - rng.random_range(0..40)) * 3_600_000).collect();
+        let mut position = Position::default();
+        (0..).zip(&times).for_each(|(offset, &ts)| position.note_event(offset, ts));
+        assert_eq!(position.day_starts.len(), REMEMBERED_DAYS);
+        for offset in 1..=times.len() {
+            let (newest, bound) = (times[..offset].iter().copied().max(), position.newest_ts_before(offset as i64));
+            let starts_a_day = position.day_starts.iter().any(|&(start, _)| start == offset as i64);
+            assert!(if starts_a_day { bound == newest } else { bound >= newest });
+        }
+    }
+
+    #[test]
     fn stored_details_keep_their_form() {
         let accepted = vec![Gap { cause: Cause::LostTail, offsets: 2..5 }];
         let position =
             Position { last: Some(LastRecord::new(7, Some(NOW_MS), b"{}")), accepted, ..Position::default() };
-        let json = r#"{"last":{"offset":7,"digest":14677428634057161948},"rereads_until":0,"accepted":[{"cause":"lost_tail","offsets":{"start":2,"end":5}}]}"#;
+        let json = r#"{"last":{"offset":7,"digest":14677428634057161948},"rereads_until":0,"accepted":[{"cause":"lost_tail","offsets":{"start":2,"end":5}}],"day_starts":[]}"#;
         assert_eq!(position.details(), json);
         assert_eq!(Position::from_details(Some(json)).unwrap(), position);
     }

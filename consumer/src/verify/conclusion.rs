@@ -7,8 +7,6 @@ use super::findings::Coverage;
 use super::{Audit, Findings, Proof};
 use crate::store::position::topic_label;
 
-const DAY_MS: i64 = 86_400_000;
-
 impl Audit<'_> {
     pub(super) fn conclude(mut self) -> Findings {
         let coverage = self.coverage();
@@ -40,11 +38,8 @@ impl Audit<'_> {
         findings.accepted_gaps = accepted.iter().map(ToString::to_string).collect();
         findings.coverage = coverage;
         findings.differences.sort_by_key(|difference| (difference.table, difference.problem));
-        findings.set_proof(match is_in_doubt {
-            _ if findings.has_differences() => Proof::Differs,
-            true => Proof::Unproved,
-            false => Proof::Proved,
-        });
+        let unless_it_differs = if is_in_doubt { Proof::Unproved } else { Proof::Proved };
+        findings.set_proof(if findings.has_differences() { Proof::Differs } else { unless_it_differs });
         self.findings
     }
 
@@ -67,16 +62,13 @@ impl Audit<'_> {
     }
 
     /// Whether records are gone that may call for rows which the store has lost too, so that neither shows.
-    ///
-    /// Retention takes the oldest records. So a period is spared if it starts no earlier than the day of the oldest
-    /// event that remains, provided that it has no row without a record.
     fn lacks_records(&self, coverage: Coverage) -> bool {
         if self.period == Period::default() {
             return coverage.records_gone > 0;
         }
-        let first_day = self.oldest_event.map(|oldest| oldest - oldest % DAY_MS);
-        let is_spared = self.period.from.zip(first_day).is_some_and(|(from, first_day)| from >= first_day);
-        self.lost.contains(&Kind::Event) && !is_spared
+        let starts_before = |lost: i64| self.period.from.is_none_or(|from| from <= lost);
+        self.compacted.contains(&Kind::Event) && coverage.records_gone > 0
+            || self.history.newest_lost_event(&self.stored.positions).is_some_and(starts_before)
     }
 
     fn pending_work(&self) -> Vec<String> {
@@ -88,7 +80,9 @@ impl Audit<'_> {
             work.push("user_sessions, and the listeners of corrected plays, until a consumer has upgraded them".into());
         }
         let unfinished = self.stored.unfinished(&self.history.known.removals);
-        work.extend(unfinished.iter().map(|removal| format!("removal {}, which the store has not finished yet", removal.id)));
+        work.extend(
+            unfinished.iter().map(|removal| format!("removal {}, which the store has not finished yet", removal.id)),
+        );
         if self.stored.settled.is_some() {
             work.push("the ids of plays that late songs have yet to reach".into());
         }

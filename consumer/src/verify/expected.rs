@@ -68,7 +68,9 @@ impl Audit<'_> {
                 let is_wanted = message.offset < marks[index].end;
                 is_wanted.then(|| self.account_for(kind, message, &marks[index], &mut unsent))
             })?;
-            silence.note(entered.flatten().transpose()?.is_some(), settings)?;
+            let entered = entered.flatten();
+            silence.note(entered.is_some(), settings)?;
+            entered.unwrap_or(Ok(()))?;
             if unsent.len() >= 100 {
                 sender.send(std::mem::take(&mut unsent)).await?;
             }
@@ -135,7 +137,6 @@ impl Audit<'_> {
         let witness = match &record.content {
             Content::Song(_) => Witness { claim, is_in_period: true, is_changing: is_unsettled, fate: Fate::Kept },
             Content::Event(event) => {
-                self.oldest_event = Some(self.oldest_event.map_or(event.ts, |oldest| oldest.min(event.ts)));
                 if event.play.is_none() && claim != Claim::Pending {
                     self.findings.account(Kind::Event).not_a_play += 1;
                 }

@@ -49,6 +49,8 @@ pub struct Findings {
     /// The ids of the removals that the store has yet to finish.
     pub unfinished_removals: Vec<String>,
     pub quality: Option<Quality>,
+    /// Different rows that a record which is gone may have corrected.
+    pub perhaps_corrected: u64,
     /// Those at which the store has stopped.
     #[serde(skip)]
     pub gaps: Vec<SourceGap>,

@@ -40,6 +40,8 @@ const MOST_TRIES: u32 = 5;
 pub struct Request {
     pub period: Period,
     pub repairs: bool,
+    /// Whether a repair may put back a version that a record which is gone may have corrected.
+    pub may_overwrite: bool,
     /// How many rows to name, for each table and kind of difference.
     pub samples: usize,
 }
@@ -61,7 +63,7 @@ struct Audit<'a> {
     letters: KnownLetters,
     ledger: Ledger,
     songs: Songs,
-    oldest_event: Option<i64>,
+    may_overwrite: bool,
     repairs: Option<Repairs>,
     findings: Findings,
 }
@@ -73,7 +75,7 @@ pub async fn audit(
     store: &mut dyn Connection,
     request: Request,
 ) -> Result<Findings> {
-    let Request { period, repairs, samples } = request;
+    let Request { period, repairs, may_overwrite, samples } = request;
     let (cluster, kinds) = (&*upstream.cluster, profile.kinds());
     upstream.in_kafka(kinds.clone()).await?;
     let mut compacted = upstream.compacted(kinds.clone()).await?;
@@ -81,7 +83,9 @@ pub async fn audit(
     let Snapshot { stored, ledger, quality, history, began_ms } = loop {
         match Snapshot::take(upstream, profile, store, request, compacted.contains(&Kind::Event)).await? {
             Some(snapshot) => break snapshot,
-            None => ensure!(tries.next().is_some(), "removals kept coming while the store was being read; run this again"),
+            None => {
+                ensure!(tries.next().is_some(), "removals kept coming while the store was being read; run this again")
+            }
         }
     };
     let survey = Survey::take(cluster, &history, &stored.positions)?;
@@ -105,7 +109,7 @@ pub async fn audit(
         letters: KnownLetters::read(cluster)?,
         ledger,
         songs: Songs::default(),
-        oldest_event: None,
+        may_overwrite,
         repairs: repairs.then(|| Repairs::new(profile.tables)).transpose()?,
         findings: Findings::new(profile, quality, survey.gaps, samples),
     };
@@ -162,11 +166,26 @@ impl Audit<'_> {
             return Ok(());
         }
         self.findings.count(entries, verdict, &self.history)?;
+        if let Verdict::Different(right) = verdict
+            && !self.may_overwrite
+            && self.may_be_outdated(right)
+        {
+            self.findings.perhaps_corrected += 1;
+            return Ok(());
+        }
         match (&mut self.repairs, verdict) {
             (Some(repairs), Verdict::Missing(right) | Verdict::Different(right)) => repairs.put(index, right.row),
             (Some(repairs), Verdict::Extra) => repairs.delete(index, key),
             _ => Ok(()),
         }
+    }
+
+    /// Whether the store has had later records of the entry's partition that are gone, as after a hole in the archive.
+    fn may_be_outdated(&self, entry: &Entry) -> bool {
+        let Claim::Expected(origin) = entry.claim() else { return false };
+        let Some((source, part)) = self.history.parts().nth(origin.source) else { return false };
+        let furthest = self.stored.positions.get(source).map_or(0, |at| at.furthest());
+        furthest > part.end || part.holes.iter().any(|hole| origin.offset < hole.start && hole.start < furthest)
     }
 
     fn doubts(&self, table: &Table) -> Doubts {

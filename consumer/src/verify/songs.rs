@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use hashbrown::{HashMap, HashSet};
 use sparkify_schemas::{MatchKey, Song, tables};
 
-use super::entry::{Entry, decode};
+use super::entry::{Claim, Entry, decode};
 use super::verdict::{Verdict, winners};
 use crate::store::catalogue::Catalogue;
 
@@ -33,7 +33,10 @@ impl Songs {
                 self.artists.insert(song.artist_id.as_ref().into(), row.into());
             }
         }
-        if entries.iter().any(|entry| entry.witness.is_changing) {
+        // A repeat of a song that has already reached its plays changes nothing.
+        let is_settled = |entry: &Entry| matches!(entry.claim(), Claim::Expected(_)) && !entry.witness.is_changing;
+        let is_repeat = entries.iter().any(is_settled) && entries.iter().all(|it| it.content == entries[0].content);
+        if !is_repeat && entries.iter().any(|entry| entry.witness.is_changing) {
             for entry in entries {
                 let version = song(entry)?;
                 self.changing_keys.extend(version.match_key().map(|key| key.digest()));

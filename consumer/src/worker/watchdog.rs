@@ -31,7 +31,8 @@ impl Watchdog {
     /// Every call to the store goes through here.
     pub async fn watch<T>(&mut self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let mut call = std::pin::pin!(call);
-        self.pulse.has_beaten();
+        // A beat of an earlier call must not count for this one.
+        _ = self.pulse.has_beaten();
         let outcome = loop {
             match timeout(self.patience, &mut call).await {
                 Ok(outcome) => break outcome,

@@ -27,18 +27,18 @@ pub async fn run(consent: &Consent, run: &consume::Options, upstream: &Upstream,
         // The archive is what the rest is filled from.
         let emptied = tables.iter().filter(|item| !item.starts_with(&format!("table {}", ARCHIVE.name)));
         items.extend(emptied.map(|item| format!("{item} in {store}")));
-        items.extend(lost.iter().map(|gap| format!("less {gap}")));
+        items.extend(lost.iter().map(|gap| format!("What will not come back, in {gap}")));
         gaps.push(lost);
     }
     consent.ask("These will be emptied, and filled again from the history", &items)?;
 
     stores.iter().try_for_each(|store| require_no_members(&upstream.cluster, store.profile()))?;
+    for store in stores {
+        let in_kafka = upstream.in_kafka(store.profile().kinds()).await?;
+        store.with(async |it| it.prepare(&in_kafka).await).await?;
+    }
     for store in incomplete {
-        let complete_and_check = async |it: &mut dyn Connection| {
-            it.prepare(&upstream.in_kafka(store.profile().kinds()).await?).await?;
-            require_refillable(upstream, store.profile(), it).await
-        };
-        store.with(complete_and_check).await?;
+        store.with(async |it| require_refillable(upstream, store.profile(), it).await).await?;
     }
     for (store, gaps) in stores.iter().zip(gaps) {
         let empty = async |it: &mut dyn Connection| {

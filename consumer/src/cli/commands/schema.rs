@@ -32,7 +32,9 @@ enum Target {
 pub async fn run(options: &Options, stores: &StoreOptions, namespace: &Namespace) -> Result<()> {
     for target in options.target.map_or(vec![Target::Postgres, Target::Cassandra], |target| vec![target]) {
         print(&match target {
-            Target::Postgres if options.upgrade => format!("-- Postgres\n{}", postgres::upgrade_script(namespace)),
+            Target::Postgres if options.upgrade => {
+                format!("-- Postgres\nBEGIN;\n{}COMMIT;", postgres::upgrade_script(namespace))
+            }
             Target::Cassandra if options.upgrade => format!("-- Cassandra\n{}", cassandra::upgrade_script(namespace)),
             Target::Redshift if options.upgrade => bail!(Usage("--upgrade is for postgres and cassandra".into())),
             Target::Postgres => format!("-- Postgres\n{}", postgres::script(namespace)),

@@ -28,7 +28,7 @@ pub struct Options {
     #[arg(long)]
     repair: bool,
 
-    /// Let the repair delete more than 100 rows
+    /// Let the repair delete more than 100 rows, and overwrite rows that lost records may have corrected
     #[arg(long, short, requires = "repair")]
     yes: bool,
 
@@ -52,7 +52,8 @@ struct Outcome {
 
 /// `is_everything` says that no `--sink` chose the stores.
 pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store], is_everything: bool) -> Result<ExitCode> {
-    let request = Request { period: options.period.load()?, repairs: false, samples: options.limit };
+    let request =
+        Request { period: options.period.load()?, repairs: false, may_overwrite: options.yes, samples: options.limit };
     upstream.in_kafka(vec![Kind::Event]).await?;
     let mut outcomes = Vec::new();
     for store in stores {
@@ -142,7 +143,15 @@ fn summary(options: &Options, found: &Findings) -> &'static str {
         Proof::Proved => "right up to its position",
         Proof::Unproved => "nothing differs, but not all could be proved",
         Proof::Differs if !found.gaps.is_empty() => "stopped at a gap; nothing is repaired until that is accepted",
-        Proof::Differs if !found.unfinished_removals.is_empty() => "has not finished a removal yet; run `consumer --until-caught-up`",
+        Proof::Differs if !found.unfinished_removals.is_empty() => {
+            "has not finished a removal yet; run `consumer --until-caught-up`"
+        }
+        Proof::Differs if options.repair && found.perhaps_corrected > 0 => {
+            "still differs, perhaps by corrections that are gone; replay their files, or add --yes to undo them"
+        }
+        Proof::Differs if options.repair && found.coverage.rows_unproved > 0 => {
+            "still differs in rows whose records are gone; replay their files"
+        }
         Proof::Differs if options.repair => "still differs; `consumer rebuild` fills it anew",
         Proof::Differs => "differs from the history; stop its consumers and run `consumer verify --repair`",
     }
@@ -152,9 +161,20 @@ fn text(found: &Findings) -> String {
     let row = |name: &str, counts: &[u64]| -> Vec<Json> {
         [name.into()].into_iter().chain(counts.iter().map(|&count| grouped(count).into())).collect()
     };
-    let mut topics =
-        Sheet::new(&["topic", "records", "stored", "duplicate", "not a play", "dead letter", "removed", "pending", "missing"]);
-    for (topic, &Account { records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing }) in &found.topics {
+    let mut topics = Sheet::new(&[
+        "topic",
+        "records",
+        "stored",
+        "duplicate",
+        "not a play",
+        "dead letter",
+        "removed",
+        "pending",
+        "missing",
+    ]);
+    for (topic, &Account { records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing }) in
+        &found.topics
+    {
         topics.rows.push(row(topic, &[records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing]));
     }
     let mut tables = Sheet::new(&["table", "right", "missing", "extra", "different", "unchecked"]);

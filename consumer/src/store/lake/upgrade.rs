@@ -13,7 +13,6 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use delta_kernel::arrow::array::TimestampMicrosecondArray;
-use jiff::{SignedDuration, Timestamp};
 use object_store::PutMode;
 use serde::{Deserialize, Serialize};
 use sparkify_runtime::Permanent;
@@ -22,6 +21,7 @@ use sparkify_schemas::tables::{ARTISTS, SONGPLAYS, SONGS, STAGING_EVENTS, STAGIN
 use sparkify_schemas::{Rows, Table};
 
 use super::archive::Places;
+use super::archive::is_from_a_wrong_clock;
 use super::delta::{self, Change};
 use super::frame::Frame;
 use super::objects::{Objects, Tag, if_match};
@@ -185,7 +185,7 @@ impl Format1 {
             if matches!(table.rows, Rows::OfRecord { .. }) {
                 rows = without_records_to_come(&rows, &stored, in_kafka, &mut change.state.positions);
             } else if table == USERS {
-                rows = without_wrong_clocks(&rows)?;
+                rows = without_wrong_clocks(&rows, &mut change.state.positions)?;
             }
             change.add(rows)?;
         }
@@ -232,11 +232,15 @@ fn without_records_to_come(rows: &Frame, stored: &Positions, in_kafka: &Extents,
     })
 }
 
-/// Format 1 let a play dated in the future fix its user's row for good. With no time, the row gives way to any play.
-fn without_wrong_clocks(users: &Frame) -> Result<Frame> {
+/// Format 1 let a play dated in the future fix its user's row for good. With no time, the row gives way to any play,
+/// and the table takes the history again to find the right one.
+fn without_wrong_clocks(users: &Frame, positions: &mut Positions) -> Result<Frame> {
     let column = USERS.index("last_start_time");
-    let latest = (Timestamp::now() + SignedDuration::from_hours(24)).as_microsecond();
-    let times = users.rows().map(|row| users.number(row, column).filter(|&time| time <= latest));
+    let times = users.rows().map(|row| users.number(row, column));
+    if times.clone().flatten().any(is_from_a_wrong_clock) {
+        positions.values_mut().for_each(|at| *at = Position { rereads_until: at.furthest(), ..at.rewound() });
+    }
+    let times = times.map(|time| time.filter(|&time| !is_from_a_wrong_clock(time)));
     users.with_column(column, times.collect::<TimestampMicrosecondArray>().with_timezone("UTC"))
 }
 

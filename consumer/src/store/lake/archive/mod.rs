@@ -17,4 +17,4 @@ pub use self::expiry::{note_expired, refill};
 pub use self::places::{Places, message};
 pub use self::read::{Archive, ArchiveReader, ArchivedPartition};
 pub use self::repair::{commit_mend, take_back};
-pub use self::restore::restore;
+pub use self::restore::{is_from_a_wrong_clock, restore};

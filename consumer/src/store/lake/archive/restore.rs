@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde_json::{Map, Value as Json};
 use sparkify_runtime::Namespace;
 use sparkify_schemas::tables::{self, ARCHIVE, STAGING_EVENTS, STAGING_SONGS};
-use sparkify_schemas::{Kind, Message, Value};
+use sparkify_schemas::{Kind, Message, TS_RANGE, Value};
 
 use super::super::delta::{Change, DeltaTable, Purged};
 use super::super::frame::Frame;
@@ -155,7 +155,10 @@ fn records_of(staged: &Frame, lacks: &BTreeMap<Source, Lack>, namespace: &Namesp
         let (topic_id, partition, offset) = places.place(row);
         if places.source(row, lacks.keys()).is_some_and(|source| lacks[source].offsets.contains(&offset)) {
             let value = &serde_json::to_vec(&fields_of(staged, row))?;
-            let message = Message { topic: &topic, topic_id, partition, offset, kafka_time: None, key: None, value };
+            // A play from a wrong clock needs some Kafka time, or it would be its user's newest for good.
+            let ts = staged.layout.event_time_column().and_then(|column| staged.number(row, column));
+            let kafka_time = ts.is_some_and(is_from_a_wrong_clock).then_some(TS_RANGE.start);
+            let message = Message { topic: &topic, topic_id, partition, offset, kafka_time, key: None, value };
             // Format 1 let in some records that are no events.
             if message.decode(kind).is_ok() {
                 records.push(&tables::archived(&message));
@@ -179,4 +182,9 @@ fn fields_of(staged: &Frame, row: usize) -> Map<String, Json> {
         Some((name.into(), value))
     });
     fields.collect()
+}
+
+/// Whether a time in epoch microseconds is more than a day from now.
+pub fn is_from_a_wrong_clock(time: i64) -> bool {
+    time > (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24)).as_microsecond()
 }
