@@ -64,7 +64,6 @@ fn an_upgrade_needs_no_records_and_keeps_the_rows_and_all_that_users_added() {
 
     assert_eq!(versions(&pipeline), json!([2, 2]));
     pipeline.assert_stores_match(&model);
-    pipeline.assert_store_matches(Store::Lake, &model);
     let kept = "SELECT (SELECT count(*) FROM {ns}.mine) = count(*), bool_and(note = 'kept'),
                        to_regclass('{ns}.my_index') IS NOT NULL, has_table_privilege('public', '{ns}.users', 'SELECT')
                 FROM {ns}.users";

@@ -153,7 +153,11 @@ impl<I: Input> Worker<I> {
                 changed = self.input.changed(&round.history) => return changed.map(|()| Next::StartAgain),
                 () = sleep_until(round.checked_at + check_every) => self.tend(store, &mut round, false).await?,
                 turn = self.turns.next(&round) => self.take_turn(store, &mut round, turn).await.map(drop)?,
-                load = loads.next() => self.write(store, &mut round, load.context("the reader stopped")??).await?,
+                load = loads.next() => {
+                    // Records that cannot be read are an outage too, until they have been written.
+                    self.health.begin(Work::Write);
+                    self.write(store, &mut round, load.context("the reader stopped")??).await?;
+                }
             }
         }
     }
@@ -218,7 +222,6 @@ impl<I: Input> Worker<I> {
             self.check(store, round).await?;
         }
         let began = Instant::now();
-        self.health.begin(Work::Write);
         self.set_aside(dead_letters).await?;
         let written = self.watchdog.watch(store.write(batch, &advances)).await?;
         self.health.finish(Work::Write);
