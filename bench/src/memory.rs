@@ -1,7 +1,6 @@
 //! The consumer's peak memory while it fills a lake from a large backlog.
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 
 use crate::rig::Rig;
 use crate::sides::{Runner, Stores};
@@ -22,9 +21,8 @@ pub fn run(rig: &Rig, &Options { events, songs }: &Options) -> Result<()> {
     namespace.run(&format!("producer generate --events {events} --songs {songs} --match-rate 0.5"))?;
     let Timing { seconds, peak_mb } = Runner::OURS.run(&namespace, Stores::Lake)?;
 
-    let counts = "SELECT (SELECT count(ts) FROM {staging_events}), (SELECT count(song_id) FROM {songs})";
-    let counts = namespace.lake_on_disk().query(counts);
-    ensure!(counts == [json!([events, songs])], "the lake's counts of events and songs are {counts:?}");
+    let counts = ["staging_events", "songs"].map(|table| namespace.lake_on_disk().table(table).rows);
+    ensure!(counts == [events, songs], "the lake's counts of events and songs are {counts:?}");
     println!("{events} events and {songs} songs into the lake: {seconds:.1} s, peak {peak_mb:.0} MB");
     Ok(())
 }

@@ -3,6 +3,7 @@
 `deltalake` reads the log, pyarrow the files, and DuckDB runs the SQL. Every request opens its tables anew.
 """
 
+import faulthandler
 import json
 import re
 import sys
@@ -14,6 +15,7 @@ from deltalake import DeltaTable, write_deltalake
 
 # `{songplays}` is that table's latest version, and `{songplays@7}` its version 7.
 TABLE_IN_SQL = re.compile(r"\{(\w+)(?:@(\d+))?\}")
+DEADLINE_SECONDS = 90
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Lake:
         return {
             "version": opened.version(),
             "protocol": [protocol.min_reader_version, protocol.min_writer_version],
+            "rows": opened.count(),
             "files": opened.file_uris(file_pruning_predicate=predicate),
         }
 
@@ -49,9 +52,13 @@ class Lake:
 
     def run(self, database: duckdb.DuckDBPyConnection, sql: str) -> duckdb.DuckDBPyRelation:
         """Opens each table once, in the order in which `sql` first names them."""
-        for table, version in dict.fromkeys(TABLE_IN_SQL.findall(sql)):
-            opened = self.open(table, int(version) if version else None)
-            database.register(f"{table}_at_{version}", opened.to_pyarrow_dataset())
+        opened = {
+            f"{table}_at_{version}": self.open(table, int(version) if version else None)
+            for table, version in dict.fromkeys(TABLE_IN_SQL.findall(sql))
+        }
+        for name, table in opened.items():
+            # Read whole: DuckDB holds Python's lock while it starts a lazy scan, which can deadlock.
+            database.register(name, table.to_pyarrow_table())
         return database.sql(TABLE_IN_SQL.sub(r"\1_at_\2", sql))
 
     def open(self, table: str, version: int | None = None) -> DeltaTable:
@@ -69,12 +76,15 @@ def as_text(value: object) -> str:
 
 def main() -> None:
     for line in sys.stdin.buffer:
+        # A reader that hangs shows where and exits, which fails its test.
+        faulthandler.dump_traceback_later(DEADLINE_SECONDS, exit=True)
         request = json.loads(line)
         try:
             method = getattr(Lake(**request["lake"]), request["method"])
             answer = {"Ok": method(**request["arguments"])}
         except Exception as error:  # noqa: BLE001 - Whatever a reader meets is for the test to judge.
             answer = {"Err": f"{type(error).__name__}: {error}"}
+        faulthandler.cancel_dump_traceback_later()
         print(json.dumps(answer, default=as_text), flush=True)
 
 

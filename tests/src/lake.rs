@@ -116,7 +116,8 @@ impl Lake {
         let mut files: Vec<_> = answer["files"].as_array().unwrap().iter().map(name).collect();
         files.sort();
         let protocol = serde_json::from_value(answer["protocol"].clone()).unwrap();
-        DeltaTable { version: answer["version"].as_u64().unwrap(), protocol, files }
+        let [version, rows] = ["version", "rows"].map(|field| answer[field].as_u64().unwrap());
+        DeltaTable { version, rows, protocol, files }
     }
 
     fn ask(&self, method: &str, arguments: Value) -> Result<Value, String> {
@@ -131,6 +132,7 @@ impl Lake {
 #[derive(Debug)]
 pub struct DeltaTable {
     pub version: u64,
+    pub rows: u64,
     /// The least versions of a reader and of a writer.
     pub protocol: (u8, u8),
     /// The live files, sorted, and named as `Lake::files` names them.

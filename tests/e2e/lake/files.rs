@@ -16,10 +16,11 @@ fn data_files(lake: &Lake, table: &str) -> Vec<String> {
     files
 }
 
-/// The rows in some files of a lake on disk, whether or not they are live.
-fn rows_in(lake: &Lake, files: &[String]) -> i64 {
+/// Counts the rows that meet a condition in some files of a lake on disk, whether or not they are live.
+fn count_in(lake: &Lake, files: &[String], condition: &str) -> i64 {
     let paths: Vec<_> = files.iter().map(|name| format!("'{}/{name}'", lake.url)).collect();
-    lake.query(&format!("SELECT count(*) FROM read_parquet([{}])", paths.join(", ")))[0][0].as_i64().unwrap()
+    let sql = format!("SELECT count(*) FROM read_parquet([{}]) WHERE {condition}", paths.join(", "));
+    lake.query(&sql)[0][0].as_i64().unwrap()
 }
 
 #[test]
@@ -39,17 +40,16 @@ fn ten_sparse_years_make_a_few_hundred_files_at_most() {
 #[test]
 fn a_query_by_date_reads_few_of_the_files_and_misses_no_row() {
     let pipeline = on_disk();
-    pipeline.producer(&["generate", "--events", "300000", "--songs", "100"]).succeed();
+    // Five busy days, in no order.
+    let on_any_day = |user| with(play(user, 1, 0), json!({"ts": START_MS + user % 5 * DAY_MS + user * 3_000}));
+    pipeline.send_events(&(0..25_000).map(on_any_day).collect::<Vec<_>>());
     catch_up(&pipeline);
     let lake = pipeline.lake();
     for (table, time) in [("songplays", "start_time"), ("time", "start_time"), ("staging_events", "ts")] {
-        let days = format!("SELECT strftime({time}, '%Y-%m-%d'), count(*) FROM {{{table}}} GROUP BY 1 ORDER BY 1");
-        let days = lake.query(&days);
-        let (day, count) = (days[days.len() / 2][0].as_str().unwrap(), &days[days.len() / 2][1]);
-        let that_day = format!("{time} >= '{day}T00:00:00Z' AND {time} <= '{day}T23:59:59.999Z'");
-        let (to_read, all) = (lake.files_to_read(table, &that_day), lake.table(table).files);
-        assert!(rows_in(lake, &to_read) * 3 < rows_in(lake, &all), "{table}: {to_read:?} of {} files", all.len());
-        assert_eq!(lake.query(&format!("SELECT count(*) FROM {{{table}}} WHERE {that_day}")), [json!([count])]);
+        let that_day = format!("{time} >= '2018-11-03T00:00:00Z' AND {time} < '2018-11-04T00:00:00Z'");
+        let to_read = lake.files_to_read(table, &that_day);
+        assert_eq!(count_in(lake, &to_read, &that_day), 5_000, "{table}");
+        assert!(count_in(lake, &to_read, "true") <= 10_000, "{table}: {to_read:?}");
     }
 }
 
@@ -71,7 +71,7 @@ fn thirty_replaced_songs_rewrite_less_than_half_of_the_table() {
     assert_eq!(lake.query(counts), [json!([SONGS, SONGS, 30])]);
     let mut written = data_files(lake, "songs");
     written.retain(|name| !before.contains(name));
-    let rewritten = rows_in(lake, &written);
+    let rewritten = count_in(lake, &written, "true");
     assert!(rewritten < SONGS / 2, "{rewritten} rows were written again");
 }
 

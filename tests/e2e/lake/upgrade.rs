@@ -48,7 +48,7 @@ fn on_disk_a_released_lake_is_migrated_whole_without_kafka_and_goes_on() {
     assert_is_whole(&pipeline, &model);
 
     let files = pipeline.lake().files("");
-    pipeline.released_consumer(RELEASED_RUN).finish().expect_status(1).expect_stderr("newer");
+    pipeline.released_consumer(RELEASED_RUN).finish().expect_status(1).expect_stderr("schema version 2");
     assert_eq!(pipeline.lake().files(""), files);
 
     send(&pipeline, &mut model, &jumble(7, 300, 20), &(15..20).map(song).collect::<Vec<_>>());
