@@ -58,7 +58,7 @@ class Lake:
         }
         for name, table in opened.items():
             # Read whole: DuckDB holds Python's lock while it starts a lazy scan, which can deadlock.
-            database.register(name, table.to_pyarrow_table())
+            database.register(name, table.to_pyarrow_dataset().to_table())
         return database.sql(TABLE_IN_SQL.sub(r"\1_at_\2", sql))
 
     def open(self, table: str, version: int | None = None) -> DeltaTable:

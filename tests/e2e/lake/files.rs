@@ -1,6 +1,8 @@
 //! How the tables lie in files, and the upkeep that keeps those few.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use sparkify_tests::records::{START_MS, play, song, with};
@@ -113,6 +115,26 @@ fn a_running_consumer_compacts_checkpoints_cleans_the_log_and_vacuums() {
     assert_eq!(running.metric("sparkify_lake_files", &[("table", "songplays")]), Some(live_files));
     running.stop();
     consumer(&pipeline, &["verify"]).succeed();
+}
+
+/// As for a job that runs every other day, with the default of `--lake-vacuum-after`.
+#[test]
+fn a_vacuum_spares_what_a_query_needed_a_moment_ago_however_old_it_is() {
+    let pipeline = on_disk();
+    let (mut model, lake) = (filled(&pipeline), pipeline.lake());
+    let two_days_ago = SystemTime::now() - Duration::from_secs(48 * 3600);
+    for name in lake.files("") {
+        File::open(format!("{}/{name}", lake.url)).unwrap().set_modified(two_days_ago).unwrap();
+    }
+    let needed = [lake.files("delta/songplays/_delta_log"), lake.table("songplays").files].concat();
+
+    catch_up(&pipeline);
+    send(&pipeline, &mut model, &[with(play(1, 30, 0), json!({"level": "paid"}))], &[]);
+    catch_up(&pipeline);
+    let left = lake.files("delta/songplays");
+    let deleted: Vec<_> = needed.iter().filter(|name| !left.contains(name)).collect();
+    assert!(deleted.is_empty(), "{deleted:?}");
+    pipeline.assert_store_matches(Store::Lake, &model);
 }
 
 fn the_live_files_are_printed(pipeline: &Pipeline) {
