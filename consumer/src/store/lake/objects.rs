@@ -119,7 +119,9 @@ impl Objects {
 
     /// `None` if there is no such file.
     pub fn tag(&self, name: &str) -> Pending<Option<Tag>> {
-        self.start(name, async |objects, path| Ok(found(objects.store.head(&path).await)?.map(|meta| tag(meta.e_tag))))
+        self.start(name, async |objects, path| {
+            Ok(found(objects.store.head(&path).await)?.map(|meta| meta.e_tag.unwrap_or_default()))
+        })
     }
 
     pub fn get(&self, name: &str) -> Pending<Option<Bytes>> {
@@ -151,11 +153,11 @@ impl Objects {
         self.start(folder, list).wait()
     }
 
-    /// Writes a whole file durably, in one step. The answer is `None` if the condition in `mode` did not hold.
-    pub fn put(&self, name: &str, content: Bytes, mode: PutMode) -> Pending<Option<Tag>> {
+    /// Writes a whole file durably, in one step. The answer is whether the condition in `mode` held.
+    pub fn put(&self, name: &str, content: Bytes, mode: PutMode) -> Pending<bool> {
         self.start(name, async |objects, path| match objects.store.put_opts(&path, content.into(), mode.into()).await {
-            Ok(put) => Ok(Some(tag(put.e_tag))),
-            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
+            Ok(_) => Ok(true),
+            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
             Err(error) => Err(explain(error)),
         })
     }
@@ -214,10 +216,6 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 /// The mode of a put that replaces the file only while it has this tag.
 pub fn if_match(tag: &Tag) -> PutMode {
     PutMode::Update(UpdateVersion { e_tag: Some(tag.clone()), version: None })
-}
-
-fn tag(e_tag: Option<String>) -> Tag {
-    e_tag.unwrap_or_default()
 }
 
 fn found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {

@@ -11,7 +11,6 @@ use std::io::ErrorKind;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use bytes::Bytes;
 use delta_kernel::arrow::array::TimestampMicrosecondArray;
 use jiff::{SignedDuration, Timestamp};
 use object_store::PutMode;
@@ -69,7 +68,7 @@ impl StateFile {
 
     /// Says whether the condition held.
     fn put(&self, objects: &Objects, mode: PutMode) -> Result<bool> {
-        Ok(objects.put(STATE_FILE, Bytes::from(serde_json::to_vec_pretty(self)?), mode).wait()?.is_some())
+        objects.put(STATE_FILE, serde_json::to_vec_pretty(self)?.into(), mode).wait()
     }
 }
 

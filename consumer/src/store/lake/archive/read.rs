@@ -4,16 +4,17 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use sparkify_schemas::Message;
 use sparkify_schemas::tables::ARCHIVE;
 
-use super::super::delta::{Damaged, DataFile, DeltaTable, Found};
+use super::super::delta::{DataFile, DeltaTable, Found};
 use super::super::frame::Frame;
 use super::super::objects::Objects;
 use super::super::positions::is_behind;
 use super::places::{Places, message};
 use super::repair::foreign_commit;
+use crate::store::contract::Moved;
 use crate::store::position::Source;
 
 /// The archive as it was when it was opened.
@@ -97,7 +98,7 @@ impl ArchiveReader {
         let firsts = self.files.iter().enumerate().filter_map(|(index, files)| Some((index, files.front()?.clone())));
         let Some((index, file)) = firsts.min_by_key(|(_, file)| file.first_arrival) else { return Ok(false) };
         let content = match self.table.fetch(&file) {
-            Err(error) if error.is::<Damaged>() && self.follow_replacement_of(&file)? => return Ok(true),
+            Err(error) if error.is::<Moved>() => return self.move_to_latest_version().map(|()| true),
             content => content?,
         };
         let rows = self.table.decode(&file, content, &ARCHIVE.names())?;
@@ -108,19 +109,20 @@ impl ArchiveReader {
         Ok(true)
     }
 
-    /// A long read may outlast files that were compacted and then vacuumed. Says whether that is what happened.
-    fn follow_replacement_of(&mut self, file: &DataFile) -> Result<bool> {
-        let Found::Ours(now) = DeltaTable::open(&self.table.objects, ARCHIVE)? else { return Ok(false) };
+    /// A long read may outlast files that were compacted and then vacuumed.
+    fn move_to_latest_version(&mut self) -> Result<()> {
         // An archive that was made again, restored or truncated may have other records at the same offsets.
-        let (before, after) = (&self.table.state, &now.state);
-        let has_only_grown = now.id() == self.table.id()
-            && after.contents.topic_ids.starts_with(&before.contents.topic_ids)
-            && !is_behind(&after.positions, &before.positions);
-        if !has_only_grown || now.files.iter().any(|live| live.path == file.path) {
-            return Ok(false);
-        }
-        self.table = now.into();
+        let before = &self.table.state;
+        let has_only_grown = |now: &DeltaTable| {
+            now.id() == self.table.id()
+                && now.state.contents.topic_ids.starts_with(&before.contents.topic_ids)
+                && !is_behind(&now.state.positions, &before.positions)
+        };
+        self.table = match DeltaTable::open(&self.table.objects, ARCHIVE)? {
+            Found::Ours(now) if has_only_grown(&now) => now.into(),
+            _ => bail!("the archive was replaced while it was being read"),
+        };
         self.files = self.wanted.iter().map(|(source, offsets)| files_with(&self.table, source, offsets)).collect();
-        Ok(true)
+        Ok(())
     }
 }

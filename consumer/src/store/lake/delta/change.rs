@@ -10,7 +10,7 @@ use sparkify_schemas::Table;
 use sparkify_schemas::tables::ARCHIVE;
 
 use super::super::frame::Frame;
-use super::super::objects::{Objects, Pending, Tag};
+use super::super::objects::{Objects, Pending};
 use super::file::{self, DataFile, FULL_BYTES, FileName};
 use super::log::folder;
 use super::state::State;
@@ -36,7 +36,7 @@ pub struct Change {
     /// Each with its statistics.
     pub(super) added: Vec<(Arc<DataFile>, Json)>,
     unwritten: Vec<Frame>,
-    puts: VecDeque<Pending<Option<Tag>>>,
+    puts: VecDeque<Pending<bool>>,
 }
 
 impl Change {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use delta_kernel::KernelError;
 use delta_kernel::engine::arrow_conversion::TryFromArrow;
@@ -151,26 +151,37 @@ impl DeltaTable {
         Ok(())
     }
 
+    /// Gives the tag of the commit's file.
     fn put_commit(&self, content: Bytes) -> Result<Option<Tag>> {
         let path = commit_path(self.layout, self.next_version);
-        let mut tag = self.objects.put(&path, content.clone(), PutMode::Create).wait()?;
-        if tag.is_none() {
+        if !self.objects.put(&path, content.clone(), PutMode::Create).wait()? {
             // The client repeats a put whose answer was lost, and the repeat then meets our own file.
             let standing = self.objects.get(&path).wait()?;
             ensure!(standing.with_context(|| format!("the server refused to create {path}"))? == content, Moved);
-            tag = self.objects.tag(&path).wait()?;
         }
-        // The name was also free if the table was deleted, or its log cleaned, while this process was frozen.
-        if self.next_version > 0 && self.objects.tag(&commit_path(self.layout, self.version())).wait()?.is_none() {
-            if !log::list(&self.objects, self.layout)?.iter().any(LogFile::is_start) {
-                self.objects.delete(&log_folder(self.layout), [commit_name(self.next_version)])?;
-            }
-            bail!(Moved);
+        let tag = self.objects.tag(&path);
+        if self.next_version > 0 {
+            self.require_commit_to_follow_ours()?;
         }
-        Ok(tag)
+        tag.wait()
     }
 
-    /// The file's bytes, which must be those that were written. Else it is [`Damaged`].
+    /// A version is also free if, while this process was frozen, the log was cleaned or the table deleted.
+    fn require_commit_to_follow_ours(&self) -> Result<()> {
+        let is_in_another_table = match self.objects.tag(&commit_path(self.layout, self.version())).wait()? {
+            Some(previous) if Some(&previous) == self.tag.as_ref() => return Ok(()),
+            Some(_) => true,
+            // No reader looks at a commit below the oldest checkpoint, and the next vacuum deletes it.
+            None => !log::list(&self.objects, self.layout)?.iter().any(LogFile::is_start),
+        };
+        if is_in_another_table {
+            self.objects.delete(&log_folder(self.layout), [commit_name(self.next_version)])?;
+        }
+        bail!(Moved)
+    }
+
+    /// The file's bytes, which must be those that were written. Else it is [`Damaged`], or [`Moved`] if it has left
+    /// the table since this version.
     pub fn fetch(&self, file: &Arc<DataFile>) -> Result<Bytes> {
         self.fetch_each(std::slice::from_ref(file)).next().expect("there is one file")
     }
@@ -179,11 +190,22 @@ impl DeltaTable {
     pub fn fetch_each(&self, files: &[Arc<DataFile>]) -> impl Iterator<Item = Result<Bytes>> {
         let contents = self.objects.get_each(files.iter().map(|file| self.path_of(file)));
         files.iter().zip(contents).map(|(file, content)| {
-            let content = content?.ok_or_else(|| self.damaged(file, "is missing".into()))?;
+            let Some(content) = content? else {
+                ensure!(self.is_still_live(file)?, anyhow!(Moved).context("a file was vacuumed as it was needed"));
+                bail!(self.damaged(file, "is missing".into()));
+            };
             let is_intact = FileName::parse(&file.path).is_none_or(|name| name.digest == xxh3_64(&content));
             ensure!(is_intact, self.damaged(file, "was altered after it was written".into()));
             Ok(content)
         })
+    }
+
+    fn is_still_live(&self, file: &DataFile) -> Result<bool> {
+        if self.ask_if_current()()? {
+            return Ok(true);
+        }
+        let Found::Ours(now) = DeltaTable::open(&self.objects, self.layout)? else { return Ok(false) };
+        Ok(now.files.iter().any(|live| live.path == file.path))
     }
 
     /// Only the named columns are decoded, and the others are null.
@@ -210,11 +232,6 @@ impl DeltaTable {
                 Ok(rows) => visit(rows)?,
                 Err(error) => damaged.push(error.downcast::<Damaged>()?),
             }
-        }
-        if !damaged.is_empty() {
-            let now = log::replay(&self.objects, self.layout, None)?.files;
-            let is_live = |file: &Damaged| now.iter().any(|live| self.path_of(live) == file.name);
-            ensure!(damaged.iter().all(is_live), "files were vacuumed as they were read; raise --lake-vacuum-after");
         }
         Ok(damaged)
     }

@@ -114,6 +114,20 @@ fn a_stale_writer_loses_even_where_the_log_was_cleaned_or_the_lake_deleted() {
 }
 
 #[test]
+fn a_stale_writer_loses_to_a_table_that_was_made_again_up_to_the_same_version() {
+    let mut rig = Rig::new();
+    rig.send(events(0), (0..3).map(|user| play(user, START_MS + user, 0, "free")));
+    let mut stale = rig.prepare();
+    rig.write(&mut stale, || 2).unwrap();
+    admin::destroy(&rig.objects).unwrap();
+    rig.write(&mut rig.prepare(), || 1).unwrap();
+
+    assert!(rig.write(&mut stale, || 1).unwrap_err().is::<Moved>());
+    rig.catch_up();
+    assert_eq!(rig.read_archive(&events(0), 0..3).unwrap(), rig.sent(&events(0)));
+}
+
+#[test]
 fn the_versions_of_a_half_done_write_are_those_before_it() {
     let mut rig = Rig::new();
     rig.send(events(0), [play(1, START_MS, 0, "free")]);
