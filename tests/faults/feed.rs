@@ -111,7 +111,7 @@ impl Source {
     pub fn new_play(&mut self) -> Value {
         let (user, session) = (self.random.random_range(1..=USERS), self.random.random_range(1..50_000));
         let item = self.random.random_range(0..10);
-        // A few dates, or each batch would rewrite hundreds of the lake's files.
+        // A few dates, as in a live stream.
         let ts = START_MS + session * 4_000 + item * 200_000 + user;
         self.version_of(with(play(user, session, item), json!({"ts": ts})))
     }

@@ -101,19 +101,19 @@ fn a_running_consumer_compacts_checkpoints_cleans_the_log_and_vacuums() {
         wait_until("the play", || running.metric("sparkify_records_total", &[]) == Some(flush as f64));
     }
 
+    let few = FLUSHES as usize / 2;
     for table in ["songplays", "time", "users", "staging_events", "archive"] {
-        let log = || lake.files(&format!("delta/{table}/_delta_log"));
-        wait_until("compaction", || lake.table(table).files.len() < FLUSHES as usize / 2);
-        wait_until("a checkpoint", || log().iter().any(|name| name.contains(".checkpoint.")));
-        wait_until("a shorter log", || {
-            log().iter().filter(|name| name.ends_with(".json")).count() < FLUSHES as usize / 2
+        let in_log =
+            |suffix| lake.files(&format!("delta/{table}/_delta_log")).iter().filter(|it| it.ends_with(suffix)).count();
+        wait_until("a checkpoint", || in_log(".checkpoint.parquet") > 0);
+        wait_until("a shorter log", || in_log(".json") < few);
+        wait_until("few files, all of them live", || {
+            let files = data_files(lake, table).len();
+            files < few && running.metric("sparkify_lake_files", &[("table", table)]) == Some(files as f64)
         });
-        wait_until("a vacuum", || data_files(lake, table).len() < FLUSHES as usize / 2);
     }
-    pipeline.assert_store_matches(Store::Lake, &model);
-    let live_files = lake.table("songplays").files.len() as f64;
-    assert_eq!(running.metric("sparkify_lake_files", &[("table", "songplays")]), Some(live_files));
     running.stop();
+    pipeline.assert_store_matches(Store::Lake, &model);
     consumer(&pipeline, &["verify"]).succeed();
 }
 

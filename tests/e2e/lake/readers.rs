@@ -51,6 +51,15 @@ fn send_round(pipeline: &Pipeline, model: &mut Model, round: i64) {
     send(pipeline, model, &events, &[song(3 * (round - 1).max(0))]);
 }
 
+/// Sends a round, and returns once the archive has a commit. It is a flush's first table, so the others are behind.
+fn begin_flush(pipeline: &Pipeline, model: &mut Model, round: i64) {
+    let last_commit =
+        || pipeline.lake().files("delta/archive/_delta_log").into_iter().rfind(|it| it.ends_with(".json"));
+    let before = last_commit();
+    send_round(pipeline, model, round);
+    wait_until("a flush to begin", || last_commit() > before);
+}
+
 /// Checks an answer to `JOIN`, and returns the counts that may only grow.
 #[track_caller]
 fn counts_of(answer: &[Row]) -> [i64; 3] {
@@ -119,24 +128,19 @@ fn a_join_is_right_throughout(pipeline: &Pipeline) {
     let different_answers = thread::scope(|scope| {
         let reader = scope.spawn(|| join_latest_until(lake, &is_over));
         let writing = SetOnDrop(&is_over);
-        let (mut running, mut round) = (start(), 0);
-        wait_until("three kills, and a vacuum of the first file and commit", || {
-            for _ in 0..5 {
-                round += 1;
-                let archived = lake.table("archive").version;
-                send_round(pipeline, &mut model, round);
-                // The archive is the first table of a flush, so what follows finds the others behind it.
-                wait_until("a flush to begin", || lake.table("archive").version > archived);
-            }
-            if round <= 15 {
-                running.signal(rustix::process::Signal::Kill);
-                assert_the_versions_of_status_belong_together(pipeline);
-                running = start();
-            } else {
-                assert_the_versions_of_status_belong_together(pipeline);
-            }
+        let mut rounds = 1..;
+        for _ in 0..3 {
+            let running = start();
+            rounds.by_ref().take(5).for_each(|round| begin_flush(pipeline, &mut model, round));
+            drop(running);
+            assert_the_versions_of_status_belong_together(pipeline);
+        }
+        let running = start();
+        wait_until("a vacuum of the first file and commit", || {
+            begin_flush(pipeline, &mut model, rounds.next().unwrap());
+            assert_the_versions_of_status_belong_together(pipeline);
             let files = lake.files("delta/songplays");
-            reader.is_finished() || round > 15 && !files.contains(&first_file) && !files.contains(&FIRST_COMMIT.into())
+            !files.contains(&first_file) && !files.contains(&FIRST_COMMIT.into())
         });
         pipeline.wait_for_store(Store::Lake, &model);
         running.stop();
