@@ -44,6 +44,29 @@ impl Relay {
         })
     }
 
+    /// An HTTP server that begins an answer with `new` wherever the real one begins it with `old`.
+    pub fn http(server: SocketAddr, old: &'static str, new: &'static str) -> Self {
+        let listener = block_on(TcpListener::bind((server.ip(), 0))).unwrap();
+        Self::serve(listener, &[server], move |client, server| async move {
+            let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+                (client.into_split(), server.into_split());
+            let pass_answers = async {
+                let mut buffer = vec![0; 1 << 16];
+                while let count @ 1.. = from_server.read(&mut buffer).await? {
+                    match buffer[..count].strip_prefix(old.as_bytes()) {
+                        Some(rest) => to_client.write_all(&[new.as_bytes(), rest].concat()).await?,
+                        None => to_client.write_all(&buffer[..count]).await?,
+                    }
+                }
+                Ok(())
+            };
+            tokio::select! {
+                ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
+                ended = pass_answers => ended,
+            }
+        })
+    }
+
     fn serve<F: Future<Output = io::Result<()>> + Send + 'static>(
         listener: TcpListener,
         servers: &[SocketAddr],

@@ -1,6 +1,7 @@
 //! The lake, on disk and on S3, as Delta readers that share no code with us see it.
 
 mod commands;
+mod conditions;
 mod files;
 mod readers;
 mod tables;

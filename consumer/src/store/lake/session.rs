@@ -20,8 +20,8 @@ use crate::store::batch::Batch;
 use crate::store::contract::{Moved, NoTables, Progress, Written};
 use crate::store::position::{Advance, Extents, Positions, next_offset};
 
-/// Fresh records wait about this long for a step of relinking, and again for the other upkeep.
-const STEP: Duration = Duration::from_millis(500);
+/// Fresh records wait about this long for upkeep. Relinking takes at most half.
+const STEP: Duration = Duration::from_secs(1);
 /// A batch of this size shows that records are waiting.
 const BACKLOG_BYTES: usize = 8 << 20;
 
@@ -110,9 +110,9 @@ impl Session {
     }
 
     pub fn upkeep(&mut self, is_urgent: bool, vacuum_after: Duration) -> Result<Written> {
-        let mut written = Written::default();
+        let (mut written, began) = (Written::default(), Instant::now());
         if relink::is_needed(&self.tables) && (is_urgent || self.relinker.is_due()) {
-            let relinked = self.relinker.step(&mut self.tables, &mut self.songs, Instant::now() + STEP)?;
+            let relinked = self.relinker.step(&mut self.tables, &mut self.songs, began + STEP / 2)?;
             written.rows.push((SONGPLAYS, relinked));
             metrics::count_upkeep("relink");
         }
@@ -123,7 +123,7 @@ impl Session {
         };
         // A process that only ever catches up and exits has no later turn.
         let is_last_turn = is_urgent && !relink::is_needed(&self.tables);
-        self.upkeep.run(&mut self.tables, effort, vacuum_after, (!is_last_turn).then(|| Instant::now() + STEP))?;
+        self.upkeep.run(&mut self.tables, effort, vacuum_after, (!is_last_turn).then_some(began + STEP))?;
         metrics::set_sizes(&self.tables);
         Ok(written)
     }

@@ -42,7 +42,7 @@ impl Upkeep {
             }
             let pause = LONGEST_VACUUM_PAUSE.min(vacuum_after / 4);
             if deadline.is_none() || self.vacuumed.get(table.layout.name).is_none_or(|last| last.elapsed() >= pause) {
-                vacuum(table, vacuum_after, pause)?;
+                vacuum(table, vacuum_after)?;
                 self.vacuumed.insert(table.layout.name, Instant::now());
             }
             if !has_time() {
@@ -83,8 +83,8 @@ fn merge_files(table: &mut DeltaTable, effort: Effort, has_time: impl Fn() -> bo
     Ok(())
 }
 
-fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Result<()> {
-    if delta::vacuum(table, keep, patience)? {
+fn vacuum(table: &mut DeltaTable, keep: Duration) -> Result<()> {
+    if delta::vacuum(table, keep)? {
         metrics::count_upkeep("vacuum");
     }
     if table.layout == ARCHIVE {

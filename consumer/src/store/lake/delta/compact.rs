@@ -25,16 +25,22 @@ pub enum Effort {
     Most,
 }
 
-/// The change that makes one merge, if any is due.
+/// The change that makes some of the merges that are due, if any is.
 pub fn compact(table: &DeltaTable, effort: Effort) -> Result<Option<Change>> {
-    let Some(files) = choose(table.layout, &table.files, effort) else { return Ok(None) };
-    let mut change = table.change();
+    let (mut change, mut bytes) = (table.change(), 0);
     change.only_rearranges = true;
-    for (file, rows) in files.iter().zip(table.read(&files, &table.layout.names())) {
-        change.add(rows?)?;
-        change.remove(file);
+    for files in choose(table.layout, &table.files, effort) {
+        for (file, rows) in files.iter().zip(table.read(&files, &table.layout.names())) {
+            change.add(rows?)?;
+            change.remove(file);
+            bytes += file.decoded_bytes;
+        }
+        change.write_files()?;
+        if bytes >= FULL_BYTES / 2 {
+            break;
+        }
     }
-    Ok(Some(change))
+    Ok((!change.removed.is_empty()).then_some(change))
 }
 
 /// The files that may be merged with each other.
@@ -56,8 +62,10 @@ fn family<'a>(table: &Table, file: &'a DataFile) -> Option<Family<'a>> {
     }
 }
 
+/// A merge for each family that is due one.
+///
 /// Only neighbours are merged, which keeps the files' ranges narrow, and apart in the archive.
-fn choose(table: &Table, files: &[Arc<DataFile>], effort: Effort) -> Option<Vec<Arc<DataFile>>> {
+fn choose(table: &Table, files: &[Arc<DataFile>], effort: Effort) -> Vec<Vec<Arc<DataFile>>> {
     let most_rows = match effort {
         Effort::Least => 512,
         Effort::Some => ROWS_OF_A_BUSY_DATE,
@@ -74,14 +82,15 @@ fn choose(table: &Table, files: &[Arc<DataFile>], effort: Effort) -> Option<Vec<
             families.entry(family).or_default().push(file.clone());
         }
     }
-    families.into_values().find_map(|mut files| {
+    let merges = families.into_values().filter_map(|mut files| {
         files.sort_by_key(|file| *file.range.start());
         (0..files.len()).find_map(|start| {
             let small = files[start..].iter().take(MOST_FILES).take_while(|file| is_small(file));
             let count = worth_merging(small.map(|file| fullness(file)))?;
             Some(files[start..start + count].to_vec())
         })
-    })
+    });
+    merges.collect()
 }
 
 /// How many of the leading files to merge, given how full each is.
@@ -125,7 +134,7 @@ mod tests {
             let rows = if rng.random_bool(0.001) { 20_000 } else { rng.random_range(1..20) };
             files.push(file(end..=end + rows - 1));
             end += rows;
-            while let Some(chosen) = choose(ARCHIVE, &files, Effort::Most) {
+            while let Some(chosen) = choose(ARCHIVE, &files, Effort::Most).pop() {
                 let merged = file(*chosen[0].range.start()..=*chosen[chosen.len() - 1].range.end());
                 assert_eq!(merged.rows, chosen.iter().map(|file| file.rows).sum::<usize>());
                 files.retain(|file| !merged.range.contains(file.range.start()));

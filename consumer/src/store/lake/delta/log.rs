@@ -37,10 +37,6 @@ pub struct LogFile {
 }
 
 impl LogFile {
-    pub fn is_commit(&self) -> bool {
-        self.version.is_some_and(|version| self.name == commit_name(version))
-    }
-
     pub fn is_checkpoint(&self) -> bool {
         self.version.is_some() && self.name.contains(".checkpoint.")
     }

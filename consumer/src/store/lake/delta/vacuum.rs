@@ -8,7 +8,7 @@ use sparkify_schemas::Table;
 
 use super::super::objects::{Listed, Objects};
 use super::file::FileName;
-use super::log::{self, LogFile, folder, log_folder};
+use super::log::{self, LogFile, commit_name, folder, log_folder};
 use super::table::DeltaTable;
 
 /// A reader replays at most about this many commits.
@@ -29,24 +29,20 @@ fn checkpoint(table: &mut DeltaTable) -> Result<()> {
     Ok(())
 }
 
-/// Keeps every version readable that was the latest at some moment within `keep`. Says whether it deleted anything.
+/// Deletes what no query needs that began within `keep`. Says whether there was any such thing.
 ///
-/// The oldest version that stays must have a checkpoint. So that a quiet table is vacuumed too, it gets one once a
-/// commit has been without for `patience`.
-pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Result<bool> {
-    let (objects, layout) = (table.objects.clone(), table.layout);
-    let is_older = |file: &LogFile, age| file.modified.elapsed().unwrap_or_default() >= age;
-    let mut log = log::list(&objects, layout)?;
-    if log.iter().any(|file| file.is_commit() && file.version > Some(table.checkpoint) && is_older(file, patience)) {
+/// A query starts from the newest checkpoint that it finds, so the oldest version to stay is that of the newest
+/// checkpoint which is older than `keep`. The table gets one now, so that a later vacuum can reach even a quiet table.
+pub fn vacuum(table: &mut DeltaTable, keep: Duration) -> Result<bool> {
+    if table.version() > table.checkpoint {
         checkpoint(table)?;
-        log = log::list(&objects, layout)?;
     }
-    let checkpoints: HashSet<_> = log.iter().filter(|file| file.is_checkpoint()).map(|file| file.version).collect();
-    let may_be_oldest =
-        |file: &&LogFile| file.is_commit() && checkpoints.contains(&file.version) && is_older(file, keep);
-    let Some(&LogFile { version: Some(oldest), modified, .. }) = log.iter().rfind(may_be_oldest) else {
-        return Ok(false);
-    };
+    let (objects, layout) = (table.objects.clone(), table.layout);
+    let mut log = log::list(&objects, layout)?;
+    let is_old = |file: &&LogFile| file.is_checkpoint() && file.modified.elapsed().unwrap_or_default() >= keep;
+    let Some(oldest) = log.iter().rfind(is_old).and_then(|checkpoint| checkpoint.version) else { return Ok(false) };
+    let commit = log.iter().find(|file| file.name == commit_name(oldest));
+    let committed = commit.map_or(SystemTime::UNIX_EPOCH, |commit| commit.modified);
     log.retain(|file| file.version.is_some_and(|version| version < oldest));
     if log.is_empty() {
         return Ok(false);
@@ -57,12 +53,12 @@ pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Res
     let needed: HashSet<_> =
         in_oldest.iter().chain(table.files.iter().map(|file| &**file)).map(|it| it.name()).collect();
     let is_earlier =
-        |file: &Listed| file.modified < modified || FileName::parse(&file.name).is_some_and(|it| it.version <= oldest);
+        |file: &Listed| file.modified < committed || FileName::parse(&file.name).is_some_and(|it| it.version <= oldest);
     let files = objects.list(&folder(layout))?.into_iter();
     let unneeded = files.filter(|file| is_data_or_manifest(file) && is_earlier(file) && !needed.contains(&file.name));
     objects.delete(&folder(layout), unneeded.map(|file| file.name))?;
     objects.delete(&log_folder(layout), log.into_iter().map(|file| file.name))?;
-    objects.sweep(&folder(layout), modified);
+    objects.sweep(&folder(layout), committed);
     Ok(true)
 }
 

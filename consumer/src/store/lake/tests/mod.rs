@@ -3,4 +3,5 @@
 mod archive;
 mod protocol;
 mod rig;
+mod upgrade;
 mod upkeep;

@@ -58,7 +58,11 @@ impl Rig {
     }
 
     pub fn path(&self, table: &Table) -> PathBuf {
-        self.folder.path().join("lake").join(folder(table))
+        self.root().join(folder(table))
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.folder.path().join("lake")
     }
 
     pub fn send(&mut self, source: Source, records: impl IntoIterator<Item = Json>) {
