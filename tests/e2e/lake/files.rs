@@ -1,6 +1,8 @@
 //! How the tables lie in files, and the upkeep that keeps those few.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use sparkify_tests::records::{START_MS, play, song, with};
@@ -16,10 +18,11 @@ fn data_files(lake: &Lake, table: &str) -> Vec<String> {
     files
 }
 
-/// The rows in some files of a lake on disk, whether or not they are live.
-fn rows_in(lake: &Lake, files: &[String]) -> i64 {
+/// Counts the rows that meet a condition in some files of a lake on disk, whether or not they are live.
+fn count_in(lake: &Lake, files: &[String], condition: &str) -> i64 {
     let paths: Vec<_> = files.iter().map(|name| format!("'{}/{name}'", lake.url)).collect();
-    lake.query(&format!("SELECT count(*) FROM read_parquet([{}])", paths.join(", ")))[0][0].as_i64().unwrap()
+    let sql = format!("SELECT count(*) FROM read_parquet([{}]) WHERE {condition}", paths.join(", "));
+    lake.query(&sql)[0][0].as_i64().unwrap()
 }
 
 #[test]
@@ -39,17 +42,16 @@ fn ten_sparse_years_make_a_few_hundred_files_at_most() {
 #[test]
 fn a_query_by_date_reads_few_of_the_files_and_misses_no_row() {
     let pipeline = on_disk();
-    pipeline.producer(&["generate", "--events", "300000", "--songs", "100"]).succeed();
+    // Five busy days, in no order.
+    let on_any_day = |user| with(play(user, 1, 0), json!({"ts": START_MS + user % 5 * DAY_MS + user * 3_000}));
+    pipeline.send_events(&(0..25_000).map(on_any_day).collect::<Vec<_>>());
     catch_up(&pipeline);
     let lake = pipeline.lake();
     for (table, time) in [("songplays", "start_time"), ("time", "start_time"), ("staging_events", "ts")] {
-        let days = format!("SELECT strftime({time}, '%Y-%m-%d'), count(*) FROM {{{table}}} GROUP BY 1 ORDER BY 1");
-        let days = lake.query(&days);
-        let (day, count) = (days[days.len() / 2][0].as_str().unwrap(), &days[days.len() / 2][1]);
-        let that_day = format!("{time} >= '{day}T00:00:00Z' AND {time} <= '{day}T23:59:59.999Z'");
-        let (to_read, all) = (lake.files_to_read(table, &that_day), lake.table(table).files);
-        assert!(rows_in(lake, &to_read) * 3 < rows_in(lake, &all), "{table}: {to_read:?} of {} files", all.len());
-        assert_eq!(lake.query(&format!("SELECT count(*) FROM {{{table}}} WHERE {that_day}")), [json!([count])]);
+        let that_day = format!("{time} >= '2018-11-03T00:00:00Z' AND {time} < '2018-11-04T00:00:00Z'");
+        let to_read = lake.files_to_read(table, &that_day);
+        assert_eq!(count_in(lake, &to_read, &that_day), 5_000, "{table}");
+        assert!(count_in(lake, &to_read, "true") <= 10_000, "{table}: {to_read:?}");
     }
 }
 
@@ -71,7 +73,7 @@ fn thirty_replaced_songs_rewrite_less_than_half_of_the_table() {
     assert_eq!(lake.query(counts), [json!([SONGS, SONGS, 30])]);
     let mut written = data_files(lake, "songs");
     written.retain(|name| !before.contains(name));
-    let rewritten = rows_in(lake, &written);
+    let rewritten = count_in(lake, &written, "true");
     assert!(rewritten < SONGS / 2, "{rewritten} rows were written again");
 }
 
@@ -99,20 +101,40 @@ fn a_running_consumer_compacts_checkpoints_cleans_the_log_and_vacuums() {
         wait_until("the play", || running.metric("sparkify_records_total", &[]) == Some(flush as f64));
     }
 
+    let few = FLUSHES as usize / 2;
     for table in ["songplays", "time", "users", "staging_events", "archive"] {
-        let log = || lake.files(&format!("delta/{table}/_delta_log"));
-        wait_until("compaction", || lake.table(table).files.len() < FLUSHES as usize / 2);
-        wait_until("a checkpoint", || log().iter().any(|name| name.contains(".checkpoint.")));
-        wait_until("a shorter log", || {
-            log().iter().filter(|name| name.ends_with(".json")).count() < FLUSHES as usize / 2
+        let in_log =
+            |suffix| lake.files(&format!("delta/{table}/_delta_log")).iter().filter(|it| it.ends_with(suffix)).count();
+        wait_until("a checkpoint", || in_log(".checkpoint.parquet") > 0);
+        wait_until("a shorter log", || in_log(".json") < few);
+        wait_until("few files, all of them live", || {
+            let files = data_files(lake, table).len();
+            files < few && running.metric("sparkify_lake_files", &[("table", table)]) == Some(files as f64)
         });
-        wait_until("a vacuum", || data_files(lake, table).len() < FLUSHES as usize / 2);
     }
-    pipeline.assert_store_matches(Store::Lake, &model);
-    let live_files = lake.table("songplays").files.len() as f64;
-    assert_eq!(running.metric("sparkify_lake_files", &[("table", "songplays")]), Some(live_files));
     running.stop();
+    pipeline.assert_store_matches(Store::Lake, &model);
     consumer(&pipeline, &["verify"]).succeed();
+}
+
+/// As for a job that runs every other day, with the default of `--lake-vacuum-after`.
+#[test]
+fn a_vacuum_spares_what_a_query_needed_a_moment_ago_however_old_it_is() {
+    let pipeline = on_disk();
+    let (mut model, lake) = (filled(&pipeline), pipeline.lake());
+    let two_days_ago = SystemTime::now() - Duration::from_secs(48 * 3600);
+    for name in lake.files("") {
+        File::open(format!("{}/{name}", lake.url)).unwrap().set_modified(two_days_ago).unwrap();
+    }
+    let needed = [lake.files("delta/songplays/_delta_log"), lake.table("songplays").files].concat();
+
+    catch_up(&pipeline);
+    send(&pipeline, &mut model, &[with(play(1, 30, 0), json!({"level": "paid"}))], &[]);
+    catch_up(&pipeline);
+    let left = lake.files("delta/songplays");
+    let deleted: Vec<_> = needed.iter().filter(|name| !left.contains(name)).collect();
+    assert!(deleted.is_empty(), "{deleted:?}");
+    pipeline.assert_store_matches(Store::Lake, &model);
 }
 
 fn the_live_files_are_printed(pipeline: &Pipeline) {
