@@ -7,8 +7,8 @@ use crate::{generate, inspect, replay};
 
 const EXAMPLES: &str = "\
 Examples:
-  producer --replay data/log_data data/song_data      Send the songs, then the events in time order
-  producer --replay data --speed 60 --retime --loop   Look like a live app, an hour a minute
+  producer --replay logs songs                        Send the songs, then the events in time order
+  producer --replay logs --speed 60 --retime --loop   Look like a live app, an hour a minute
   producer --replay data --from 2018-11-03 --dry-run  Print the events from that day on
   producer --replay 's3://bucket/logs/*/*.json.gz'    Read from S3
   producer inspect data                               Profile input, with no server

@@ -11,7 +11,7 @@ use crate::load::{Files, Load, Span};
 use crate::rounding::Rounding;
 
 const NO_SONGS_HINT: &str = "This namespace has no songs yet, so no play has a song_id. Replay the song files too, \
-    at any time: producer --replay data/song_data, or wherever yours are.";
+    at any time: producer --replay path/to/songs.";
 
 #[derive(Default)]
 pub struct Summary {
