@@ -85,7 +85,7 @@ fn merge_files(table: &mut DeltaTable, effort: Effort, has_time: impl Fn() -> bo
 
 /// Gives the time until the next, which is at most `pause`.
 fn vacuum(table: &mut DeltaTable, keep: Duration, pause: Duration) -> Result<Duration> {
-    let vacuumed = delta::vacuum(table, keep, pause)?;
+    let vacuumed = delta::vacuum(table, keep)?;
     if vacuumed.has_deleted {
         metrics::count_upkeep("vacuum");
     }
