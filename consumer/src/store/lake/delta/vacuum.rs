@@ -9,7 +9,7 @@ use sparkify_schemas::Table;
 use super::super::objects::{Listed, Objects};
 use super::checkpoint::write_checkpoint;
 use super::file::FileName;
-use super::log::{self, LogFile, folder, log_folder};
+use super::log::{self, LogFile, commit_name, folder, log_folder};
 use super::table::DeltaTable;
 
 /// A reader replays at most about this many commits.
@@ -32,37 +32,37 @@ pub fn checkpoint(table: &mut DeltaTable) -> Result<()> {
 
 pub struct Vacuumed {
     pub has_deleted: bool,
-    /// How soon another version has been replaced for long enough, of those that have a checkpoint.
+    /// How soon another checkpoint is old enough.
     pub next_in: Option<Duration>,
 }
 
-/// Keeps every version readable that was the latest at some moment within `keep`.
+/// Deletes what no query needs that began within `keep`.
 ///
-/// The oldest version that stays must have a checkpoint. So that a quiet table is vacuumed too, it gets one once a
-/// commit has been without for `patience`.
-pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Result<Vacuumed> {
+/// A query starts from the newest checkpoint that it finds, so the oldest version to stay is that of the newest
+/// checkpoint which is older than `keep`. The table gets one now, so that a later vacuum can reach even a quiet table.
+pub fn vacuum(table: &mut DeltaTable, keep: Duration) -> Result<Vacuumed> {
+    if table.version() > table.checkpoint {
+        checkpoint(table)?;
+    }
     let (objects, layout) = (table.objects.clone(), table.layout);
-    let age = |file: &LogFile| file.modified.elapsed().unwrap_or_default();
     // Before the log, so that no file here can be for a later version than its next.
     let files = objects.list(&folder(layout))?;
     let mut log = log::list(&objects, layout)?;
-    if log.iter().any(|file| file.is_commit() && file.version > Some(table.checkpoint) && age(file) >= patience) {
-        checkpoint(table)?;
-        log = log::list(&objects, layout)?;
-    }
-    let checkpoints: HashSet<_> = log.iter().filter(|file| file.is_checkpoint()).map(|file| file.version).collect();
-    let starts = log.iter().filter(|file| file.is_commit() && checkpoints.contains(&file.version));
-    let (old, young): (Vec<_>, Vec<_>) = starts.partition(|file| age(file) >= keep);
+    let age = |file: &LogFile| file.modified.elapsed().unwrap_or_default();
+    let checkpoints = log.iter().filter(|file| file.is_checkpoint());
+    let (old, young): (Vec<_>, Vec<_>) = checkpoints.partition(|file| age(file) >= keep);
     let next_in = young.iter().map(|file| keep.saturating_sub(age(file))).min();
-    let Some(&&LogFile { version: Some(oldest), modified, .. }) = old.last() else {
+    let Some(oldest) = old.last().and_then(|checkpoint| checkpoint.version) else {
         return Ok(Vacuumed { has_deleted: false, next_in });
     };
+    let commit = log.iter().find(|file| file.name == commit_name(oldest));
+    let committed = commit.map_or(SystemTime::UNIX_EPOCH, |commit| commit.modified);
 
     // A file that was written for a version up to the oldest, and is not in that, is in no later one either. One for a
     // version that is not yet due was meant for a table that has since been deleted or restored.
     let last = log.iter().filter_map(|file| file.version).max().unwrap_or(oldest);
     let is_past = |name: FileName| name.version <= oldest || name.version > last + 1;
-    let is_earlier = |file: &Listed| file.modified < modified || FileName::parse(&file.name).is_some_and(is_past);
+    let is_earlier = |file: &Listed| file.modified < committed || FileName::parse(&file.name).is_some_and(is_past);
     let in_oldest = log::replay(&objects, layout, Some(oldest))?.files;
     let needed: HashSet<_> =
         in_oldest.iter().chain(table.files.iter().map(|file| &**file)).map(|it| it.name()).collect();
@@ -73,7 +73,7 @@ pub fn vacuum(table: &mut DeltaTable, keep: Duration, patience: Duration) -> Res
     let has_deleted = !files.is_empty() || !log.is_empty();
     objects.delete(&folder(layout), files)?;
     objects.delete(&log_folder(layout), log.into_iter().map(|file| file.name))?;
-    objects.sweep(&folder(layout), SystemTime::now().checked_sub(keep).unwrap_or(modified));
+    objects.sweep(&folder(layout), SystemTime::now().checked_sub(keep).unwrap_or(committed));
     Ok(Vacuumed { has_deleted, next_in })
 }
 
