@@ -122,6 +122,8 @@ fn a_running_consumer_compacts_checkpoints_cleans_the_log_and_vacuums() {
 fn a_vacuum_spares_what_a_query_needed_a_moment_ago_however_old_it_is() {
     let pipeline = on_disk();
     let (mut model, lake) = (filled(&pipeline), pipeline.lake());
+    // As after a kill, the commits have no checkpoint yet.
+    lake.files("").iter().filter(|name| name.contains("checkpoint")).for_each(|name| lake.delete(name));
     let two_days_ago = SystemTime::now() - Duration::from_secs(48 * 3600);
     for name in lake.files("") {
         File::open(format!("{}/{name}", lake.url)).unwrap().set_modified(two_days_ago).unwrap();

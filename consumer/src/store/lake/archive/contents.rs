@@ -6,9 +6,9 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use sparkify_schemas::tables::ARCHIVE;
 
-use super::super::delta::{Contents, Tally};
-use super::super::frame::Frame;
 use super::places::Places;
+use crate::store::lake::delta::{Contents, Tally};
+use crate::store::lake::frame::Frame;
 use crate::store::position::{Advance, Cause, Positions, Source};
 
 /// Adds the rows to the tallies of their sources, which must be among the positions'.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use sparkify_schemas::tables::{self, ARCHIVE};
 use sparkify_schemas::{Kind, Message};
 
-use super::super::frame::Frame;
+use crate::store::lake::frame::Frame;
 use crate::store::position::Source;
 
 pub struct Places<'r> {

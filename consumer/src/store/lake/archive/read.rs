@@ -8,13 +8,13 @@ use anyhow::{Result, bail, ensure};
 use sparkify_schemas::Message;
 use sparkify_schemas::tables::ARCHIVE;
 
-use super::super::delta::{DataFile, DeltaTable, Found};
-use super::super::frame::Frame;
-use super::super::objects::Objects;
-use super::super::positions::is_behind;
 use super::places::{Places, message};
 use super::repair::foreign_commit;
 use crate::store::contract::Moved;
+use crate::store::lake::delta::{DataFile, DeltaTable, Found};
+use crate::store::lake::frame::Frame;
+use crate::store::lake::objects::Objects;
+use crate::store::lake::positions::is_behind;
 use crate::store::position::Source;
 
 /// The archive as it was when it was opened.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use sparkify_schemas::tables::ARCHIVE;
 
-use super::super::delta::{Change, Damaged, DataFile, DeltaTable, folder};
 use super::contents::count;
 use super::sorter::Sorter;
+use crate::store::lake::delta::{Change, Damaged, DataFile, DeltaTable, folder};
 
 pub fn foreign_commit() -> Damaged {
     Damaged { name: folder(ARCHIVE), problem: "was changed by another program, and may lack records".into() }

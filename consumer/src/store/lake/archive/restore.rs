@@ -12,13 +12,13 @@ use sparkify_runtime::Namespace;
 use sparkify_schemas::tables::{self, ARCHIVE, STAGING_EVENTS, STAGING_SONGS};
 use sparkify_schemas::{Message, Value};
 
-use super::super::delta::{Change, DeltaTable};
-use super::super::frame::Frame;
-use super::super::positions::{TRUNCATED, is_truncated};
 use super::contents::{count, note_hole, note_topic};
 use super::places::Places;
 use super::sorter::Sorter;
 use crate::store::batch::columns::Columns;
+use crate::store::lake::delta::{Change, DeltaTable};
+use crate::store::lake::frame::Frame;
+use crate::store::lake::positions::{TRUNCATED, is_truncated};
 use crate::store::position::{Cause, Extents, Position, Source, next_offset};
 
 /// Staging does not say why an offset has no row. A run up to this long is taken for dead letters and the markers of

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 use sparkify_schemas::tables::ARCHIVE;
 
-use super::super::delta::{decode, encode};
-use super::super::frame::Frame;
 use super::places::Places;
+use crate::store::lake::delta::{decode, encode};
+use crate::store::lake::frame::Frame;
 
 /// This much is sorted at a time, and stored in chunks of the smaller size. About one chunk of each run is in memory.
 const RUN_BYTES: usize = 8 << 20;

@@ -4,16 +4,19 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
+use bytes::Bytes;
+use jiff::Timestamp;
 use object_store::PutMode;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 use sparkify_schemas::Table;
 use sparkify_schemas::tables::ARCHIVE;
+use uuid::Uuid;
 
-use super::super::frame::Frame;
-use super::super::objects::{Objects, Pending};
 use super::file::{self, DataFile, FULL_BYTES, FileName};
-use super::log::folder;
+use super::log::{BYTES_TAG, folder};
 use super::state::State;
+use crate::store::lake::frame::Frame;
+use crate::store::lake::objects::{Objects, Pending};
 
 /// A date with this many rows has files of its own, so that a query can skip them. Sparser dates share theirs.
 pub const ROWS_OF_A_BUSY_DATE: usize = 4 << 10;
@@ -99,6 +102,37 @@ impl Change {
     fn wait_for_puts(&mut self, leaving: usize) -> Result<()> {
         let due = self.puts.len().saturating_sub(leaving);
         self.puts.drain(..due).try_for_each(|put| put.wait().map(drop))
+    }
+
+    /// The content of the commit's file.
+    pub(super) fn actions(&self, metadata: &Json) -> Bytes {
+        let (now, changes_data) = (Timestamp::now().as_millisecond(), !self.only_rearranges);
+        let about = json!({
+            "timestamp": now,
+            "operation": if changes_data { "WRITE" } else { "OPTIMIZE" },
+            "operationParameters": {},
+            "engineInfo": "sparkify-streams",
+            "txnId": Uuid::new_v4().to_string(),
+        });
+        let mut actions = vec![json!({ "commitInfo": about }), json!({ "metaData": metadata })];
+        if self.version == 0 {
+            actions.push(json!({ "protocol": { "minReaderVersion": 1, "minWriterVersion": 2 } }));
+        }
+        for path in &self.removed {
+            actions.push(json!({ "remove": { "path": path, "deletionTimestamp": now, "dataChange": changes_data } }));
+        }
+        for (file, stats) in &self.added {
+            actions.push(json!({ "add": {
+            "path": file.path,
+            "partitionValues": {},
+            "size": file.size,
+            "modificationTime": now,
+            "dataChange": changes_data,
+            "stats": stats.to_string(),
+            "tags": { BYTES_TAG: file.decoded_bytes.to_string() },
+        } }));
+        }
+        actions.iter().map(|action| format!("{action}\n")).collect::<String>().into()
     }
 
     pub fn added_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {

@@ -20,7 +20,7 @@ use sparkify_schemas::{Table, Type};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::super::frame::Frame;
+use crate::store::lake::frame::Frame;
 
 /// A file holds at most this much once decoded, which bounds the memory of every task.
 pub const FULL_BYTES: usize = 16 << 20;

@@ -10,8 +10,8 @@ use delta_kernel::{Engine, KernelError, Snapshot, SnapshotRef};
 use serde_json::Value as Json;
 use sparkify_schemas::Table;
 
-use super::super::objects::Objects;
 use super::file::DataFile;
+use crate::store::lake::objects::Objects;
 
 /// The tag of a file in the log that holds [`DataFile::decoded_bytes`].
 pub const BYTES_TAG: &str = "sparkify.bytes";

@@ -16,13 +16,13 @@ use sparkify_schemas::ddl::{MARK, SCHEMA_VERSION};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::super::frame::{self, Frame};
-use super::super::objects::{Objects, Tag};
 use super::change::Change;
 use super::file::{self, Damaged, DataFile, FileName};
-use super::log::{self, BYTES_TAG, LogFile, Replayed, commit_name, folder, log_folder};
+use super::log::{self, LogFile, Replayed, commit_name, folder, log_folder};
 use super::state::State;
 use crate::store::contract::Moved;
+use crate::store::lake::frame::{self, Frame};
+use crate::store::lake::objects::{Objects, Tag};
 use crate::store::ownership::check_version;
 
 /// The table property that holds the [`State`]. A table without it is someone else's.
@@ -145,7 +145,7 @@ impl DeltaTable {
         let mut metadata = self.metadata.clone();
         metadata["configuration"][STATE] = serde_json::to_string(&change.state)?.into();
 
-        self.tag = self.put_commit(actions(&change, &metadata))?;
+        self.tag = self.put_commit(change.actions(&metadata))?;
         (self.next_version, self.metadata, self.state, self.files) =
             (change.version + 1, metadata, change.state, files);
         Ok(())
@@ -267,35 +267,4 @@ fn without_log(objects: &Objects, table: &Table, error: anyhow::Error) -> Result
         return Err(error.context(format!("cannot read {}; {remedy}", log_folder(table))));
     }
     Ok(if data.iter().all(|file| FileName::parse(&file.name).is_some()) { Found::Missing } else { Found::Foreign })
-}
-
-/// The content of the commit's file.
-fn actions(change: &Change, metadata: &Json) -> Bytes {
-    let (now, changes_data) = (Timestamp::now().as_millisecond(), !change.only_rearranges);
-    let about = json!({
-        "timestamp": now,
-        "operation": if changes_data { "WRITE" } else { "OPTIMIZE" },
-        "operationParameters": {},
-        "engineInfo": "sparkify-streams",
-        "txnId": Uuid::new_v4().to_string(),
-    });
-    let mut actions = vec![json!({ "commitInfo": about }), json!({ "metaData": metadata })];
-    if change.version == 0 {
-        actions.push(json!({ "protocol": { "minReaderVersion": 1, "minWriterVersion": 2 } }));
-    }
-    for path in &change.removed {
-        actions.push(json!({ "remove": { "path": path, "deletionTimestamp": now, "dataChange": changes_data } }));
-    }
-    for (file, stats) in &change.added {
-        actions.push(json!({ "add": {
-            "path": file.path,
-            "partitionValues": {},
-            "size": file.size,
-            "modificationTime": now,
-            "dataChange": changes_data,
-            "stats": stats.to_string(),
-            "tags": { BYTES_TAG: file.decoded_bytes.to_string() },
-        } }));
-    }
-    actions.iter().map(|action| format!("{action}\n")).collect::<String>().into()
 }

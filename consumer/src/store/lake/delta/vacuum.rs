@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use sparkify_schemas::Table;
 
-use super::super::objects::{Listed, Objects};
 use super::file::FileName;
 use super::log::{self, LogFile, commit_name, folder, log_folder};
 use super::table::DeltaTable;
+use crate::store::lake::objects::{Listed, Objects};
 
 /// A reader replays at most about this many commits.
 const COMMITS_A_CHECKPOINT: u64 = 25;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde_json::json;
 use sparkify_schemas::tables::{ARCHIVE, SONGPLAYS, STAGING_EVENTS, USERS};
 
-use super::super::delta::Damaged;
-use super::super::frame::Frame;
-use super::super::session::Session;
 use super::rig::{Rig, START_MS, events, play, song, songs};
 use crate::store::batch::Batch;
+use crate::store::lake::delta::{Damaged, encode};
+use crate::store::lake::frame::Frame;
+use crate::store::lake::session::Session;
 use crate::store::position::{Advance, Cause, Gap, Position, Source};
 
 fn with_plays(count: i64) -> Rig {
@@ -140,7 +140,7 @@ fn another_programs_commit_is_an_error_unless_the_rows_are_all_there() {
     rig.prepare().upkeep(true, Duration::MAX).unwrap();
     assert!(is_damaged(&rig));
 
-    let content = super::super::delta::encode(&first).unwrap();
+    let content = encode(&first).unwrap();
     std::fs::write(rig.path(ARCHIVE).join("theirs.parquet"), &content).unwrap();
     let theirs = json!({
         "path": "theirs.parquet", "partitionValues": {}, "size": content.len(), "modificationTime": 0, "dataChange": true,

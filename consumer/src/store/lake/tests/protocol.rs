@@ -7,11 +7,11 @@ use rand::prelude::*;
 use serde_json::{Value as Json, json};
 use sparkify_schemas::tables::{ARCHIVE, ARTISTS, SONGPLAYS, SONGS, STAGING_EVENTS, STAGING_SONGS, TIME, USERS};
 
-use super::super::admin;
-use super::super::session::Session;
-use super::super::tables::ALL;
 use super::rig::{DAY_MS, Rig, START_MS, events, play, song, songs, sorted};
 use crate::store::contract::Moved;
+use crate::store::lake::admin;
+use crate::store::lake::session::Session;
+use crate::store::lake::tables::ALL;
 
 /// Works out the tables from the records, without the product's own transform.
 fn assert_holds_the_records(rig: &Rig) {

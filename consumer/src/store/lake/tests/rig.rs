@@ -9,12 +9,12 @@ use anyhow::Result;
 use serde_json::{Value as Json, json};
 use sparkify_schemas::{Content, Kind, Message, Rows, Table};
 
-use super::super::archive::Archive;
-use super::super::delta::folder;
-use super::super::objects::Objects;
-use super::super::session::Session;
-use super::super::tables::ALL;
 use crate::store::batch::Batch;
+use crate::store::lake::archive::Archive;
+use crate::store::lake::delta::folder;
+use crate::store::lake::objects::Objects;
+use crate::store::lake::session::Session;
+use crate::store::lake::tables::{self, ALL};
 use crate::store::position::{Advance, Extents, Position, Source, next_offset};
 
 pub const START_MS: i64 = 1_541_030_400_000;
@@ -103,7 +103,7 @@ impl Rig {
 
     /// The named columns of every row, as a new reader finds them, sorted by their text.
     pub fn rows(&self, table: &'static Table, columns: &[&str]) -> Vec<Json> {
-        let table = super::super::tables::open(&self.objects, &[table]).unwrap().remove(0);
+        let table = tables::open(&self.objects, &[table]).unwrap().remove(0);
         let mut found = Vec::new();
         for rows in table.read(&table.files, columns) {
             let rows = rows.unwrap();

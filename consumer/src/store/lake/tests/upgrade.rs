@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 use sparkify_schemas::tables::{SONGPLAYS, STAGING_EVENTS, USERS};
 
-use super::super::delta::encode;
-use super::super::tables::ALL;
 use super::rig::{DAY_MS, Rig, START_MS, events, play};
+use crate::store::lake::delta::encode;
+use crate::store::lake::tables::ALL;
 
 const ANNOUNCED: &str = "songplays/date=2018-11-01/part-00001.parquet";
 

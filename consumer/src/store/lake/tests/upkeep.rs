@@ -6,10 +6,10 @@ use std::time::Duration;
 use sparkify_schemas::Table;
 use sparkify_schemas::tables::{SONGPLAYS, SONGS, TIME};
 
-use super::super::delta::replay;
-use super::super::session::Session;
-use super::super::tables::ALL;
 use super::rig::{DAY_MS, Rig, START_MS, events, play, song, songs};
+use crate::store::lake::delta::replay;
+use crate::store::lake::session::Session;
+use crate::store::lake::tables::ALL;
 
 fn live(session: &Session, table: &Table) -> BTreeSet<String> {
     session.tables[table].files.iter().map(|file| file.name()).collect()
