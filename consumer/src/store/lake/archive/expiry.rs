@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use sparkify_schemas::tables::ARCHIVE;
 
-use super::super::delta::{Contents, DeltaTable};
-use super::super::frame::Frame;
+use crate::store::lake::delta::{Contents, DeltaTable};
+use crate::store::lake::frame::Frame;
 use super::contents::count;
 use super::places::Places;
 use super::read::files_with;

@@ -12,10 +12,10 @@ use sparkify_runtime::Namespace;
 use sparkify_schemas::tables::{self, ARCHIVE, STAGING_EVENTS, STAGING_SONGS};
 use sparkify_schemas::{Kind, Message, TS_RANGE, Value};
 
-use super::super::delta::{Change, DeltaTable, Purged};
-use super::super::frame::Frame;
-use super::super::positions::{TRUNCATED, is_truncated};
-use super::super::recorded::Recorded;
+use crate::store::lake::delta::{Change, DeltaTable, Purged};
+use crate::store::lake::frame::Frame;
+use crate::store::lake::positions::{TRUNCATED, is_truncated};
+use crate::store::lake::recorded::Recorded;
 use super::contents::{count, note_hole, note_topic};
 use super::expiry::note_expired;
 use super::places::Places;

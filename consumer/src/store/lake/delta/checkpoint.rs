@@ -11,7 +11,7 @@ use delta_kernel::engine::arrow_data::{ArrowEngineData, EngineDataArrowExt};
 use delta_kernel::{EngineData, KernelError};
 use sparkify_schemas::Table;
 
-use super::super::objects::Objects;
+use crate::store::lake::objects::Objects;
 use super::log::{folder, snapshot};
 
 pub fn write_checkpoint(objects: &Objects, table: &Table, version: u64) -> Result<()> {

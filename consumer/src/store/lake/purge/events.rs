@@ -8,8 +8,8 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use sparkify_schemas::tables::SONGPLAYS;
 
-use super::super::delta::{DataFile, DeltaTable};
-use super::super::frame::Frame;
+use crate::store::lake::delta::{DataFile, DeltaTable};
+use crate::store::lake::frame::Frame;
 use super::scope::{Scope, times_of};
 use super::sweep::{Sweep, without};
 

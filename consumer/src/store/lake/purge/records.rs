@@ -8,8 +8,8 @@ use anyhow::Result;
 use sparkify_schemas::tables::ARCHIVE;
 use sparkify_schemas::{Event, Kind, Removals};
 
-use super::super::archive::{self, Places};
-use super::super::delta::{DataFile, DeltaTable};
+use crate::store::lake::archive::{self, Places};
+use crate::store::lake::delta::{DataFile, DeltaTable};
 use super::scope::Scope;
 use super::sweep::{Seen, Sweep};
 use crate::store::position::Expired;

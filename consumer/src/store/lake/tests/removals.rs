@@ -10,11 +10,11 @@ use serde_json::{Value as Json, json};
 use sparkify_schemas::tables::{ARCHIVE, SONGPLAYS, SONGS, STAGING_EVENTS, TIME, USERS};
 use sparkify_schemas::{Order, Period, Removal, Removals};
 
-use super::super::delta::{decode, vacuum};
-use super::super::recorded::{self, Recorded};
-use super::super::session::Session;
-use super::super::tables::ALL;
-use super::super::{admin, archive};
+use crate::store::lake::delta::{decode, vacuum};
+use crate::store::lake::recorded::{self, Recorded};
+use crate::store::lake::session::Session;
+use crate::store::lake::tables::ALL;
+use crate::store::lake::{admin, archive};
 use super::rig::{DAY_MS, Rig, START_MS, events, play, song, songs, sorted};
 use crate::store::contract::Moved;
 use crate::store::position::Expired;
