@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use jiff::Span;
 use serde::{Deserialize, Serialize};
 
 use crate::{Event, Field, Message, Period, Record, Retention};
@@ -128,22 +127,12 @@ impl Removals {
         event.user_id.is_some_and(|user| self.forgets(user, &precedes)) || self.retracts(event.ts, precedes)
     }
 
-    /// How long the store keeps events, unless that is for ever.
-    pub fn retention(&self, store: &str) -> Option<Span> {
-        self.keep(store)?.parse().ok()
-    }
-
     /// At `now_ms`, the store's events before this time have expired.
     pub fn horizon(&self, store: &str, now_ms: i64) -> Option<i64> {
         self.keep(store)?.parse::<Retention>().ok()?.horizon(now_ms)
     }
 
-    /// When the store's events of this time expire.
-    pub fn expiry(&self, store: &str, ts: i64) -> Option<i64> {
-        self.keep(store)?.parse::<Retention>().ok()?.expiry(ts)
-    }
-
-    /// The store's retention, as it was given.
+    /// How long the store keeps events, as it was given, unless that is for ever.
     pub fn keep(&self, store: &str) -> Option<&str> {
         let latest = self.list.iter().rev().find_map(|removal| match &removal.order {
             Order::Retain { store: named, keep } if named == store => Some(keep),

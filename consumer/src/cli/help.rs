@@ -36,6 +36,7 @@ const EXAMPLES: &[&str] = &[
     "rebuild --sink cassandra",
     "drop --namespace experiment",
     "drop --sink cassandra --yes  # one store, without asking",
+    "lake files songplays --lake s3://bucket/lake",
     "schema postgres > tables.sql",
     "schema postgres --upgrade > upgrade.sql",
     "schema redshift --lake s3://bucket/lake > load.sql",

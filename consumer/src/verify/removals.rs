@@ -43,9 +43,9 @@ impl Fates {
         self.removals.list().is_empty()
     }
 
-    /// Whether rows would get the same fates, the clock apart.
+    /// Whether the loss of records since has changed no row's fate.
     pub fn agree_with(&self, later: &Fates) -> bool {
-        self.removals.list().len() == later.removals.list().len() && self.is_whole_since == later.is_whole_since
+        self.is_whole_since == later.is_whole_since
     }
 
     pub fn of(&self, Subject { user, ts }: Subject) -> Fate {
@@ -67,7 +67,9 @@ impl Fates {
 }
 
 /// Waits while a running consumer gets on with a removal, since the rows that it has yet to reach are no fault.
-pub async fn await_removals(upstream: &Upstream, profile: &Profile, store: &mut dyn Writer) -> Result<()> {
+///
+/// Returns how many removals there were by then.
+pub async fn await_removals(upstream: &Upstream, profile: &Profile, store: &mut dyn Writer) -> Result<usize> {
     let group = upstream.cluster.settings().namespace.group(profile.name);
     let (mut seen, mut moved_at) = (None, Instant::now());
     loop {
@@ -77,7 +79,7 @@ pub async fn await_removals(upstream: &Upstream, profile: &Profile, store: &mut 
             || upstream.cluster.members(&group).unwrap_or_default().is_empty()
             || moved_at.elapsed() > LONGEST_WAIT
         {
-            return Ok(());
+            return Ok(removals.list().len());
         }
         if seen.is_none() {
             tracing::info!("waiting for {} to finish a removal", profile.name);

@@ -32,7 +32,7 @@ impl Snapshot {
         Request { period, repairs, .. }: Request,
         is_compacted: bool,
     ) -> Result<Option<Snapshot>> {
-        await_removals(upstream, profile, store).await?;
+        let awaited = await_removals(upstream, profile, store).await?;
         let (began_ms, before) = (now_ms(), upstream.history(profile).await?);
         let stored = store.progress().await?;
         let fates = Fates::new(profile, &before, &stored, is_compacted, began_ms);
@@ -56,7 +56,8 @@ impl Snapshot {
             "the store was rewound, or a topic made again, while it was being read; run this again"
         );
         let removals = &history.known.removals;
-        let is_still = stored.unfinished(removals) == now.unfinished(removals)
+        let is_still = removals.list().len() == awaited
+            && stored.unfinished(removals) == now.unfinished(removals)
             && fates.agree_with(&Fates::new(profile, &history, &stored, is_compacted, began_ms));
         Ok(is_still.then_some(Snapshot { stored, ledger, quality, history, began_ms }))
     }

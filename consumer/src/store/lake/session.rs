@@ -147,7 +147,8 @@ impl Session {
 
     /// `damaged` names the files that gave no rows when the table was compared.
     pub fn mend(&mut self, put: Frame, delete: Frame, compared: &Positions, damaged: &BTreeSet<String>) -> Result<()> {
-        ensure!(self.tables.positions() == *compared, Moved);
+        let now = self.tables.positions();
+        ensure!(now.keys().chain(compared.keys()).all(|it| next_offset(&now, it) == next_offset(compared, it)), Moved);
         self.forget_songs();
         let table = &mut self.tables[put.layout];
         let mut change = table.change();
