@@ -50,7 +50,8 @@ fn every_record_is_accounted_for_and_damage_in_any_table_is_named_and_repaired()
          INSERT INTO {ns}.users (user_id) VALUES (-1);
          UPDATE {ns}.songs SET year = 1 WHERE song_id = 'SO000004';
          DELETE FROM {ns}.artists WHERE artist_id = 'AR000002';
-         INSERT INTO {ns}.time (start_time) VALUES ('infinity'), ('2020-01-01 00:00:00.000001Z')",
+         SELECT {ns}.make_room('2020-01-01Z');
+         INSERT INTO {ns}.time (start_time) VALUES ('2020-01-01 00:00:00.000001Z')",
     );
     let cassandra = pipeline.cassandra();
     cassandra.execute("DELETE FROM {ns}.session_library WHERE sessionid = 3");
