@@ -4,4 +4,5 @@ mod archive;
 mod protocol;
 mod removals;
 mod rig;
+mod upgrade;
 mod upkeep;

@@ -312,7 +312,7 @@ fn a_vacuum_of_an_idle_lake_leaves_no_trace_of_a_user_not_even_what_a_stale_writ
     let mut stale = rig.catch_up();
     let mut session = carry_out(&mut rig, Order::Forget { users: vec![ID] });
     let hour = Duration::from_secs(3600);
-    let vacuumed = vacuum(&mut session.tables[USERS], hour, hour).unwrap();
+    let vacuumed = vacuum(&mut session.tables[USERS], hour).unwrap();
     assert!(!vacuumed.has_deleted && vacuumed.next_in.is_some_and(|time| time <= hour));
     assert_eq!(traces(&rig, ID, "Zebedee").len(), 4, "the replaced files stay for now");
     session.upkeep(true, Duration::ZERO).unwrap();
