@@ -29,7 +29,8 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
     let consumer = if options.without_lake { "consumer" } else { "consumer --lake lake" };
     namespace.run(&format!("producer generate --events {} --match-rate 0.5", options.events))?;
     namespace.run(&format!("{consumer} --until-caught-up"))?;
-    let users = rig.postgres(&namespace.name).query("SELECT user_id FROM {ns}.users ORDER BY md5(user_id::text) LIMIT 1001");
+    let users =
+        rig.postgres(&namespace.name).query("SELECT user_id FROM {ns}.users ORDER BY md5(user_id::text) LIMIT 1001");
     let users: Vec<_> = users.iter().map(|row| row[0].to_string()).collect();
     let _running = Background::start(&mut namespace.command(consumer))?;
     // The probes arrive once the consumer is at work.

@@ -249,7 +249,8 @@ impl Drop for Pipeline {
         let shared = Servers::shared();
         Postgres::connect(&shared.postgres, &self.namespace).execute("DROP SCHEMA IF EXISTS {ns} CASCADE");
         Cassandra::connect(&shared.cassandra, &self.namespace).execute("DROP KEYSPACE IF EXISTS {ns}");
-        Kafka::new(&shared.kafka)
-            .begin_deleting_topics(&["events", "songs", "dead-letters", "replays", "removals"].map(|topic| self.name(topic)));
+        Kafka::new(&shared.kafka).begin_deleting_topics(
+            &["events", "songs", "dead-letters", "replays", "removals"].map(|topic| self.name(topic)),
+        );
     }
 }

@@ -18,7 +18,10 @@ pub struct Filter {
 pub enum Filtered<'a> {
     Admitted(Decoded<'a>),
     /// Forgotten, retracted or expired. A record of a forgotten user need not be a valid event.
-    Removed { event: Option<Event<'a>>, has_expired: bool },
+    Removed {
+        event: Option<Event<'a>>,
+        has_expired: bool,
+    },
     /// It is a dead letter.
     Rejected(Rejection),
 }
@@ -41,7 +44,9 @@ impl Filter {
     pub fn admit<'a>(&self, kind: Kind, message: Message<'a>) -> Filtered<'a> {
         let mut record = match message.decode(kind) {
             Ok(record) => record,
-            Err(_) if kind == Kind::Event && self.names_a_forgotten_user(&message) => return Filtered::Removed { event: None, has_expired: false },
+            Err(_) if kind == Kind::Event && self.names_a_forgotten_user(&message) => {
+                return Filtered::Removed { event: None, has_expired: false };
+            }
             Err(rejection) => return Filtered::Rejected(rejection),
         };
         if let Content::Event(event) = &mut record.content {

@@ -257,8 +257,13 @@ mod tests {
             };
             let (held, end) = (span(20), span(20).end);
             let hole = span(end);
-            let archived =
-                [ArchivedPartition { source: source("a", 0), generation: 0, end, holes: vec![hole.clone()], expired: None }];
+            let archived = [ArchivedPartition {
+                source: source("a", 0),
+                generation: 0,
+                end,
+                holes: vec![hole.clone()],
+                expired: None,
+            }];
             let history = History::new([(source("a", 0), held.clone())].into(), &archived, &[]);
             let part = &history.parts[&source("a", 0)];
             for offset in 0..held.end {

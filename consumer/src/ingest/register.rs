@@ -100,7 +100,9 @@ impl Register {
 
 fn split(order: Order) -> Vec<Order> {
     match order {
-        Order::Forget { users } => users.chunks(MOST_USERS_IN_ONE).map(|it| Order::Forget { users: it.into() }).collect(),
+        Order::Forget { users } => {
+            users.chunks(MOST_USERS_IN_ONE).map(|it| Order::Forget { users: it.into() }).collect()
+        }
         Order::Lift { users } => users.chunks(MOST_USERS_IN_ONE).map(|it| Order::Lift { users: it.into() }).collect(),
         Order::Retract { .. } | Order::Retain { .. } => vec![order],
     }

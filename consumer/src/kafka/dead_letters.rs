@@ -80,7 +80,11 @@ fn is_too_large(outcome: &Result<(), KafkaError>) -> bool {
 /// Visits each dead letter once for each reason given for it, however often it was written, unless it is forgotten.
 ///
 /// Returns whether the topic still has all its records. Blocks.
-pub fn read_dead_letters(cluster: &Cluster, removals: &Removals, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<bool> {
+pub fn read_dead_letters(
+    cluster: &Cluster,
+    removals: &Removals,
+    mut visit: impl FnMut(DeadLetter) -> Result<()>,
+) -> Result<bool> {
     let Some(topic) = cluster.topic(&cluster.settings().namespace.dead_letters())? else { return Ok(true) };
     let cursors = (0..)
         .zip(&topic.offsets)

@@ -88,7 +88,9 @@ impl Audit<'_> {
             work.push("user_sessions, and the listeners of corrected plays, until a consumer has upgraded them".into());
         }
         let unfinished = self.stored.unfinished(&self.history.known.removals);
-        work.extend(unfinished.iter().map(|removal| format!("removal {}, which the store has not finished yet", removal.id)));
+        work.extend(
+            unfinished.iter().map(|removal| format!("removal {}, which the store has not finished yet", removal.id)),
+        );
         if self.stored.settled.is_some() {
             work.push("the ids of plays that late songs have yet to reach".into());
         }

@@ -81,7 +81,9 @@ pub async fn audit(
     let Snapshot { stored, ledger, quality, history, began_ms } = loop {
         match Snapshot::take(upstream, profile, store, request, compacted.contains(&Kind::Event)).await? {
             Some(snapshot) => break snapshot,
-            None => ensure!(tries.next().is_some(), "removals kept coming while the store was being read; run this again"),
+            None => {
+                ensure!(tries.next().is_some(), "removals kept coming while the store was being read; run this again")
+            }
         }
     };
     let survey = Survey::take(cluster, &history, &stored.positions)?;

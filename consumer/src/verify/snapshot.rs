@@ -71,4 +71,3 @@ fn size(history: &History, stored: &Progress) -> Size {
     };
     Size { songs: records(Kind::Song), events: records(Kind::Event) }
 }
-

@@ -27,16 +27,16 @@ impl Audit<'_> {
 
     pub(super) fn enter_summaries(&mut self, play: &Play, witness: Witness) -> Result<()> {
         let is_old = self.stored.has_old_summaries;
-            for (index, &table) in self.profile.tables.iter().enumerate().filter(|(_, it)| SUMMARIES.contains(it)) {
-                // The earlier release kept no sessions, and a listener for every record.
-                let is_optional = is_old && (table == USER_SESSIONS || witness.claim == Claim::Replaced);
-                let witness = if is_optional { Witness { claim: Claim::Pending, ..witness } } else { witness };
-                let mut outcome = Ok(());
-                if let Rows::OfPlay { row, .. } = table.rows {
-                    row(play, None, &mut |row| outcome = self.ledger.add(index, row, witness));
-                }
-                outcome?;
+        for (index, &table) in self.profile.tables.iter().enumerate().filter(|(_, it)| SUMMARIES.contains(it)) {
+            // The earlier release kept no sessions, and a listener for every record.
+            let is_optional = is_old && (table == USER_SESSIONS || witness.claim == Claim::Replaced);
+            let witness = if is_optional { Witness { claim: Claim::Pending, ..witness } } else { witness };
+            let mut outcome = Ok(());
+            if let Rows::OfPlay { row, .. } = table.rows {
+                row(play, None, &mut |row| outcome = self.ledger.add(index, row, witness));
             }
+            outcome?;
+        }
         Ok(())
     }
 }
@@ -67,7 +67,8 @@ fn witnesses<'e, 'a>(entries: &'e [Entry<'a>], verdict: Verdict<'e, 'a>) -> Vec<
 /// A record in flight may take a summary row from one of its plays, and leave it to another or to none.
 pub fn allow_for_changes<'e, 'a>(entries: &'e [Entry<'a>], verdict: Verdict<'e, 'a>) -> Verdict<'e, 'a> {
     let mut standing = entries.iter().filter(|entry| matches!(entry.claim(), Claim::Expected(_)));
-    let is_as_some_play = |stored: &Entry| entries.iter().any(|it| it.claim() != Claim::Stored && it.content == stored.content);
+    let is_as_some_play =
+        |stored: &Entry| entries.iter().any(|it| it.claim() != Claim::Stored && it.content == stored.content);
     let stored = entries.iter().find(|entry| entry.claim() == Claim::Stored);
     match verdict {
         Verdict::Missing(_) if standing.clone().all(|it| it.witness.is_changing) => Verdict::Absent,

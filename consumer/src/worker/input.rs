@@ -126,13 +126,17 @@ impl Input for KafkaInput {
 
     async fn has_new_removals(&self, known: &Known, is_thorough: bool) -> Result<bool> {
         let known = known.clone();
-        let look = move |cluster: &Cluster| if is_thorough { known.is_outdated(cluster) } else { known.is_outgrown(cluster) };
+        let look =
+            move |cluster: &Cluster| if is_thorough { known.is_outdated(cluster) } else { known.is_outgrown(cluster) };
         kafka::ask(&self.upstream.cluster, look).await
     }
 
     fn newest_plays(&self, users: Vec<i64>, removals: Arc<Removals>, stored: Positions) -> Answer {
         let (upstream, profile) = (self.upstream.clone(), self.profile);
-        async move { NewestPlays::of(&users, Filter::new(profile, removals, now_ms())).search(&upstream, profile, &stored).await }.boxed_local()
+        async move {
+            NewestPlays::of(&users, Filter::new(profile, removals, now_ms())).search(&upstream, profile, &stored).await
+        }
+        .boxed_local()
     }
 
     async fn changed(&mut self, seen: &History) -> Result<()> {

@@ -248,7 +248,9 @@ impl Remover for Memory {
         };
         match (rows.keys().copied().find(is_covered), &removal.order) {
             (Some(key), _) => carried.plays += u64::from(rows.remove(&key).is_some()),
-            (None, Order::Retract { .. }) => return Ok(Next::NewestPlays { removal: removal.id.clone(), users: vec![1] }),
+            (None, Order::Retract { .. }) => {
+                return Ok(Next::NewestPlays { removal: removal.id.clone(), users: vec![1] });
+            }
             (None, _) => carried.is_finished = true,
         }
         Ok(Next::AnotherStep)

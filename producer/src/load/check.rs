@@ -65,8 +65,11 @@ impl Checker<'_> {
         let place = format!("{}:{}:", origin.identity(), item.line);
         let id = format!("{:032x}", xxh3_128(&[place.as_bytes(), original].concat()));
         let named_user = item.json.as_ref().ok().and_then(|json| user_named_in(&bytes[json.clone()]));
-        let letter =
-            DeadLetter { original_size: size as usize, named_user, ..DeadLetter::new(id, source, kind, rejection, original) };
+        let letter = DeadLetter {
+            original_size: size as usize,
+            named_user,
+            ..DeadLetter::new(id, source, kind, rejection, original)
+        };
         self.push(Outgoing { rank: Rank::DEAD_LETTER, key: &Outgoing::key_of(&letter), value: &letter.bytes });
     }
 

@@ -44,7 +44,8 @@ impl Outgoing<'_> {
     }
 
     pub fn dead_letter(&self) -> serde_json::Result<DeadLetter> {
-        let Label { id, source, is_song, reason, detail, original_size, named_user } = serde_json::from_slice(self.key)?;
+        let Label { id, source, is_song, reason, detail, original_size, named_user } =
+            serde_json::from_slice(self.key)?;
         let kind = if is_song { Kind::Song } else { Kind::Event };
         Ok(DeadLetter { id, source, kind, reason, detail, bytes: self.value.into(), original_size, named_user })
     }

@@ -14,7 +14,10 @@ fn a_user_is_forgotten_in_every_store_whatever_is_replayed_repaired_or_rebuilt_u
 
     let unanswered = pipeline.consumer(&["forget", "--user", "2,3,777"]).finish().expect_status(1).stdout;
     let count = format!("users 2, 3, 777: {plays} plays in postgres");
-    assert_says(&unanswered, &["check the id: user 777", &count, ".events, until 2", ".dead-letters, for ever", "tombstones", "back-ups"]);
+    assert_says(
+        &unanswered,
+        &["check the id: user 777", &count, ".events, until 2", ".dead-letters, for ever", "tombstones", "back-ups"],
+    );
     assert_eq!(json_of(&pipeline, &["removals"], 0)["removals"], json!([]));
     let counted_elsewhere = order(&pipeline, &["forget", "--user", "2,3", "--sink", "cassandra"]);
     assert_says(&counted_elsewhere, &[&format!("{plays} plays in cassandra")]);
@@ -83,7 +86,10 @@ fn removals_outlive_their_topic_and_reach_a_new_store_from_any_other() {
     model.forget(&[2]);
     pipeline.catch_up();
     let topic = pipeline.name("removals");
-    assert_eq!((pipeline.kafka().ends(&topic).len(), &*pipeline.kafka().topic_setting(&topic, "retention.ms")), (1, "-1"));
+    assert_eq!(
+        (pipeline.kafka().ends(&topic).len(), &*pipeline.kafka().topic_setting(&topic, "retention.ms")),
+        (1, "-1")
+    );
 
     // Only the lake has it, and no consumer of the lake runs.
     delete_topics(&pipeline, &["removals"]);
@@ -111,7 +117,12 @@ fn a_forgotten_users_bad_records_are_neither_set_aside_shown_exported_nor_redriv
     let table = pipeline.write("log.csv", "ts,userId,firstName,page,song\n1541030400000,2,First2,NextSong,Title\n");
     send_bad_records();
     pipeline.send("events", [cut_short(21)]);
-    pipeline.producer(&["--replay"]).arg(&table).arg(pipeline.write("a.json", lines(&[play(1, 1, 0)]))).finish().expect_status(3);
+    pipeline
+        .producer(&["--replay"])
+        .arg(&table)
+        .arg(pipeline.write("a.json", lines(&[play(1, 1, 0)])))
+        .finish()
+        .expect_status(3);
     // It stands for a letter that an upgrade has made valid.
     pipeline.send("dead-letters", [keyed(&play(2, 1, 0), "userId")]);
     consumer(&["--until-caught-up"]).finish().expect_status(3);
@@ -136,7 +147,8 @@ fn a_user_is_forgotten_while_consumers_and_a_producer_run() {
     let mut consumer = pipeline.consumer(&[]).spawn();
     let mut events = vec![play(1, 1, 0), play(2, 1, 1)];
     let log = pipeline.write("logs/1.json", lines(&events));
-    let mut producer = pipeline.producer(&["--follow", "--listen", "127.0.0.1:0", "--replay"]).arg(log.parent().unwrap()).spawn();
+    let mut producer =
+        pipeline.producer(&["--follow", "--listen", "127.0.0.1:0", "--replay"]).arg(log.parent().unwrap()).spawn();
     let mut model = Model::new(&events, &[]);
     pipeline.wait_for_stores(&model);
 
@@ -179,7 +191,10 @@ fn a_hundred_thousand_users_are_forgotten_from_a_file() {
     forget().expect_status(2).expect_stderr("list.csv:4: \"3x\" is not a user id");
     let ids: String = (i64::MAX - 99_999..i64::MAX).map(|id| format!("{id}\r\n")).collect();
     pipeline.write("list.csv", format!("\u{feff}User ID\r\n2\r\n\r\n{ids}"));
-    assert_says(&forget().expect_status(0).stdout, &["check the id: 99,998 users", "100,000 users", "2 plays in postgres"]);
+    assert_says(
+        &forget().expect_status(0).stdout,
+        &["check the id: 99,998 users", "100,000 users", "2 plays in postgres"],
+    );
     consumer(&["--until-caught-up"]).succeed();
     pipeline.assert_store_matches(Store::Postgres, &Model::new(&[play(1, 1, 0)], &[]));
 }

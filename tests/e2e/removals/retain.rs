@@ -95,7 +95,8 @@ fn kafkas_retention_is_set_only_on_our_events_and_dead_letters() {
     retain("kafka=forever").expect_status(0);
     sparkify_tests::wait_until("the setting", || retention("events") == "-1");
 
-    for (limit, cause) in [("postgres=13m", "months or minutes"), ("postgres=0days", "90days"), ("pg=1day", "lake or")] {
+    for (limit, cause) in [("postgres=13m", "months or minutes"), ("postgres=0days", "90days"), ("pg=1day", "lake or")]
+    {
         retain(limit).expect_status(2).expect_stderr(cause);
     }
 }

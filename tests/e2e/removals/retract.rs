@@ -72,7 +72,8 @@ fn a_retraction_whose_command_was_killed_before_its_cut_is_given_one_by_the_next
     pipeline.send_events(&[play(1, 1, 0)]);
     catch_up().expect_status(0);
     let period = json!({"from": START_MS, "to": START_MS + DAY_MS});
-    let announced = json!({"announced": {"id": "a", "issued_ms": 1, "order": {"retract": {"period": period}}, "cut": {}}});
+    let announced =
+        json!({"announced": {"id": "a", "issued_ms": 1, "order": {"retract": {"period": period}}, "cut": {}}});
     pipeline.send("removals", [Record::unkeyed(announced.to_string())]);
     catch_up().expect_status(0);
     pipeline.send_events(&[play(2, 1, 0)]);

@@ -62,7 +62,9 @@ impl Fault {
         faults.extend(lab.nodes.keys().flat_map(|&it| [Self::KillServer(it), Self::FreezeServer(it)]));
         faults.extend(lab.proxies.keys().map(|&service| Self::HangConnections(service)));
         let stores = SINKS.iter().filter_map(|sink| sink.service).filter(|it| lab.nodes.contains_key(it));
-        faults.extend(stores.flat_map(|it| [Self::StaleWrite(it), Self::RestoreServer(it), Self::RestoreRemovedRows(it)]));
+        faults.extend(
+            stores.flat_map(|it| [Self::StaleWrite(it), Self::RestoreServer(it), Self::RestoreRemovedRows(it)]),
+        );
         faults.extend((!lab.nodes.contains_key(&Service::S3)).then_some(Self::UnwritableLake));
         faults.extend(SINKS.iter().map(|sink| Self::DropStore(sink.name)));
         faults

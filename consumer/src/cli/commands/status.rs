@@ -59,7 +59,8 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Re
         let profile = store.profile();
         let members = cluster.members(&namespace.group(profile.name))?;
         let mut status = Status { store: profile.name, members, ..Status::default() };
-        let progress = store.with(async |it| timeout(ANSWER_WITHIN, upstream.meet(it)).await.context("no answer")?).await;
+        let progress =
+            store.with(async |it| timeout(ANSWER_WITHIN, upstream.meet(it)).await.context("no answer")?).await;
         if let (Store::Lake(lake), Ok(_), ReportFormat::Json) = (store, &progress, options.format) {
             status.versions = lake.versions().await?;
         }

@@ -142,7 +142,9 @@ fn summary(options: &Options, found: &Findings) -> &'static str {
         Proof::Proved => "right up to its position",
         Proof::Unproved => "nothing differs, but not all could be proved",
         Proof::Differs if !found.gaps.is_empty() => "stopped at a gap; nothing is repaired until that is accepted",
-        Proof::Differs if !found.unfinished_removals.is_empty() => "has not finished a removal yet; run `consumer --until-caught-up`",
+        Proof::Differs if !found.unfinished_removals.is_empty() => {
+            "has not finished a removal yet; run `consumer --until-caught-up`"
+        }
         Proof::Differs if options.repair => "still differs; `consumer rebuild` fills it anew",
         Proof::Differs => "differs from the history; stop its consumers and run `consumer verify --repair`",
     }
@@ -152,9 +154,20 @@ fn text(found: &Findings) -> String {
     let row = |name: &str, counts: &[u64]| -> Vec<Json> {
         [name.into()].into_iter().chain(counts.iter().map(|&count| grouped(count).into())).collect()
     };
-    let mut topics =
-        Sheet::new(&["topic", "records", "stored", "duplicate", "not a play", "dead letter", "removed", "pending", "missing"]);
-    for (topic, &Account { records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing }) in &found.topics {
+    let mut topics = Sheet::new(&[
+        "topic",
+        "records",
+        "stored",
+        "duplicate",
+        "not a play",
+        "dead letter",
+        "removed",
+        "pending",
+        "missing",
+    ]);
+    for (topic, &Account { records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing }) in
+        &found.topics
+    {
         topics.rows.push(row(topic, &[records, stored, duplicate, not_a_play, dead_letter, removed, pending, missing]));
     }
     let mut tables = Sheet::new(&["table", "right", "missing", "extra", "different", "unchecked"]);

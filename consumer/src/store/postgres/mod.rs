@@ -85,7 +85,11 @@ impl Tracked for Postgres {
     async fn progress(&mut self) -> Result<Progress> {
         let has_removals = self.require_tables().await?.has("removals");
         let removals = if has_removals { removals::carried(&self.client, &self.namespace).await? } else { Vec::new() };
-        Ok(Progress { positions: positions::read(&self.client, &self.namespace).await?, removals, ..Progress::default() })
+        Ok(Progress {
+            positions: positions::read(&self.client, &self.namespace).await?,
+            removals,
+            ..Progress::default()
+        })
     }
 }
 

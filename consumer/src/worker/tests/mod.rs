@@ -39,8 +39,7 @@ async fn catch_up(memory: &Memory) -> Result<u64> {
 
 async fn run(memory: &Memory, give_up_after: Option<Duration>) -> Result<u64> {
     let metrics = Arc::new(Metrics::register(&Registry::new(), &PROFILE)?);
-    let worker =
-        Worker::new(&PROFILE, "memory".into(), memory.clone(), metrics, Shutdown::default(), give_up_after);
+    let worker = Worker::new(&PROFILE, "memory".into(), memory.clone(), metrics, Shutdown::default(), give_up_after);
     worker.run(async || Ok(Box::new(memory.clone()) as Box<dyn Writer>)).await
 }
 

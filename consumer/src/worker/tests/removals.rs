@@ -74,7 +74,8 @@ async fn removals_that_come_at_any_moment_take_exactly_what_was_sent_before_them
         let memory = world(0, |world| {
             (world.step_time, world.write_time, world.search_time) = (SECOND / 10, SECOND / 20, SECOND);
             let mishaps = [Mishap::Fails, Mishap::FailsAfterCommit, Mishap::IsWiped, Mishap::Dawdles(SECOND)];
-            world.mishaps = (0..4).flat_map(|_| [*mishaps.choose(&mut rng).unwrap(), Mishap::Dawdles(SECOND)]).collect();
+            world.mishaps =
+                (0..4).flat_map(|_| [*mishaps.choose(&mut rng).unwrap(), Mishap::Dawdles(SECOND)]).collect();
         });
         let (mut expected, mut forgotten) = (Vec::new(), BTreeSet::new());
         let scene = async {

@@ -84,7 +84,13 @@ impl Count {
         Ok(())
     }
 
-    async fn add_waiting(&mut self, scope: &Scope, upstream: &Upstream, profile: &Profile, at: &Positions) -> Result<()> {
+    async fn add_waiting(
+        &mut self,
+        scope: &Scope,
+        upstream: &Upstream,
+        profile: &Profile,
+        at: &Positions,
+    ) -> Result<()> {
         let history = upstream.history_at_hand(profile).await?;
         let events = history.parts().filter(|(source, _)| source.kind == Kind::Event);
         let unread: BTreeMap<_, _> = events.map(|(it, part)| (it.clone(), next_offset(at, it)..part.end)).collect();

@@ -49,7 +49,8 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Re
         if forgotten.is_empty() {
             return Ok(());
         }
-        let item = format!("{}: what was sent until now stays removed, unless it is sent again", name_users(&forgotten));
+        let item =
+            format!("{}: what was sent until now stays removed, unless it is sent again", name_users(&forgotten));
         options.consent.ask("The later records of these users will be stored", &[item])?;
         return issue(upstream, vec![Order::Lift { users: forgotten }]);
     }
@@ -86,7 +87,8 @@ fn remaining_copies(upstream: &Upstream) -> Result<String> {
             .into(),
         "Postgres: dead rows until a vacuum lets their space be used again, and the WAL until it is recycled".into(),
         format!("a lake: the replaced files, until --lake-vacuum-after{} has passed", vacuum_after.unwrap_or_default()),
-        "back-ups, snapshots and your log files, until you delete them; a restored store forgets the users again".into(),
+        "back-ups, snapshots and your log files, until you delete them; a restored store forgets the users again"
+            .into(),
         format!("the ids alone, on {} and in each store, for good", namespace.removals()),
     ]);
     Ok(format!("These copies remain, where no query finds them:\n  {}", copies.join("\n  ")))

@@ -27,8 +27,12 @@ enum Stage {
     /// The store did not answer.
     Unknown,
     Waiting,
-    Running { plays: u64 },
-    Finished { plays: u64 },
+    Running {
+        plays: u64,
+    },
+    Finished {
+        plays: u64,
+    },
 }
 
 impl Stage {

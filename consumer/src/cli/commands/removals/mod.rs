@@ -56,7 +56,9 @@ impl<'s> Standing<'s> {
         }
         match self.has_topics {
             true => Ok(()),
-            false => print(&format!("Namespace {} has no topics yet; check --namespace.", cluster.settings().namespace)),
+            false => {
+                print(&format!("Namespace {} has no topics yet; check --namespace.", cluster.settings().namespace))
+            }
         }
     }
 }

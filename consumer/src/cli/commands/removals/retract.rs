@@ -40,7 +40,9 @@ pub async fn run(options: &Options, upstream: &Upstream, store_options: &StoreOp
 
     let count = Count::in_any(&Scope::Period(period), upstream, &standing).await?;
     if count.is_zero() {
-        print("No plays were found in this period, so check --from and --to. Times are UTC unless they say otherwise.")?;
+        print(
+            "No plays were found in this period, so check --from and --to. Times are UTC unless they say otherwise.",
+        )?;
     }
     let heading = "The events of this period that were sent until now will be removed from every store";
     options.consent.ask(heading, &[format!("{} to {}: {count}", name_time(options.from), name_time(options.to))])?;
@@ -55,10 +57,11 @@ async fn require_earlier_plays(period: Period, upstream: &Upstream, store_option
     let is_whole = |positions: &_| history.lost_records(Kind::Event, positions) == 0 && !is_compacted;
 
     let settings = store_options.postgres.load(&kafka.namespace)?;
-    let needed = visit(&settings, settings.connect(), async |postgres| match is_whole(&postgres.progress().await?.positions) {
-        true => Ok(Vec::new()),
-        false => postgres.plays_needed_by_retraction(period).await,
-    });
+    let needed =
+        visit(&settings, settings.connect(), async |postgres| match is_whole(&postgres.progress().await?.positions) {
+            true => Ok(Vec::new()),
+            false => postgres.plays_needed_by_retraction(period).await,
+        });
     let mut lacking: HashSet<_> = match needed.await {
         Err(error) if error.is::<NoTables>() || is_whole(&Default::default()) => return Ok(()),
         needed => needed.context("records are gone, and it is not known whether a retraction needs them")?,
