@@ -177,3 +177,30 @@ fn a_repair_asks_before_it_undoes_what_may_be_a_correction_that_the_archive_miss
     run("postgres", &["verify", "--repair", "--yes"]).expect_status(4);
     pipeline.assert_store_matches(Store::Postgres, &Model::new(&versions[..1], &[]));
 }
+
+#[test]
+fn an_archive_that_has_lost_its_log_is_left_alone_and_one_made_from_staging_has_every_song_and_correction() {
+    let (pipeline, mut model) = (Pipeline::new().with_lake_on_disk(), Model::default());
+    let run = |sink, arguments: &[&str]| {
+        pipeline.consumer(arguments).args(["--sink", sink, "--give-up-after", "1s"]).finish()
+    };
+    // The later topic has the older events, so their times would give the wrong order.
+    let (first, correction) = ([play(1, 1, 0), play(1, 9, 0)], [with(play(1, 1, 0), json!({"level": "paid"}))]);
+    for (events, songs) in [(&first[..], vec![with(song(0), json!({"duration": null}))]), (&correction[..], vec![])] {
+        pipeline.send_events(events);
+        pipeline.send_songs(&songs);
+        run("lake", &["--until-caught-up"]).expect_status(0);
+        model.add_events(events);
+        model.add_songs(&songs);
+        remake(&pipeline, 1);
+    }
+    let lake = pipeline.lake();
+    lake.delete_folder("delta/archive/_delta_log");
+    run("lake", &["--until-caught-up"]).expect_status(1).expect_stderr("_delta_log is gone");
+
+    lake.delete_folder("delta/archive");
+    run("postgres", &["--until-caught-up"]).expect_status(1).expect_stderr("run the lake's consumer");
+    run("lake", &["--until-caught-up"]).expect_status(0);
+    run("postgres", &["--until-caught-up"]).expect_status(0);
+    pipeline.assert_store_matches(Store::Postgres, &model);
+}

@@ -48,7 +48,7 @@ fn an_upgrade_needs_no_records_and_keeps_the_rows_and_all_that_users_added() {
     );
     pipeline.cassandra().execute("ALTER TABLE {ns}.song_listeners ADD note text");
     for reading in [&["verify"][..], &["status"], &["query", "levels"], &["query", "listeners", "Song 1"]] {
-        pipeline.consumer(reading).args(["--sink", "postgres,cassandra"]).succeed();
+        pipeline.consumer(reading).env_remove("SPARKIFY_LAKE").succeed();
     }
     assert_eq!(versions(&pipeline), json!([1, 1]), "commands that only read upgrade nothing");
 

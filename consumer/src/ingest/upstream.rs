@@ -32,6 +32,9 @@ impl Upstream {
         // Kafka first: the archive only grows, so it then has all that retention had taken by the first look.
         let in_kafka = self.in_kafka(profile.kinds()).await?;
         let (archive, met) = self.look_in_lake().await?;
+        if let (Some(lake), None) = (&self.lake, &archive) {
+            tracing::warn!("there is nothing in {lake}, so the history is only what Kafka has");
+        }
         self.add_removals(self.combine(in_kafka, archive).await, met, profile).await
     }
 

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use async_trait::async_trait;
 use hashbrown::HashSet;
-use sparkify_schemas::{Kind, Needs, Removal, Removals, Table, Value};
+use sparkify_schemas::{Kind, Needs, Period, Removal, Removals, Table, Value};
 
 use super::batch::Batch;
 use super::position::{Advance, Extents, Positions};
@@ -163,6 +163,8 @@ pub struct Mend<'a> {
     pub put: Vec<Vec<Value<'a>>>,
     /// Primary keys.
     pub delete: Vec<Vec<Value<'a>>>,
+    /// That of the rows which were compared.
+    pub period: Period,
     /// The store's positions when its rows were compared. If it has moved since, the mend fails with [`Moved`].
     pub positions: &'a Positions,
     /// Those by which the rows were judged. If the store has recorded another since, the mend fails with [`Moved`].

@@ -207,7 +207,7 @@ impl Audit<'_> {
         for source in self.history.in_kafka.keys() {
             positions.entry(source.clone()).or_default();
         }
-        self.findings.repaired += repairs.make(store, &positions, &self.history.known.removals).await?;
+        self.findings.repaired += repairs.make(store, self.period, &positions, &self.history.known.removals).await?;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use sparkify_runtime::Namespace;
 use sparkify_schemas::Table;
 use sparkify_schemas::tables::ARCHIVE;
 
-use super::delta::{Change, DeltaTable, Found};
+use super::delta::{Change, Damaged, DeltaTable, Found};
 use super::objects::Objects;
 use super::tables::{self, ALL, Tables};
 use super::upgrade::Format1;
@@ -65,6 +65,11 @@ pub fn top_up_archive(tables: &mut Tables, namespace: &Namespace, in_kafka: &Ext
     // The archive is committed first, so only a look at it after the others shows whether it is really behind.
     if !tables[ARCHIVE].ask_if_current()()? {
         tables[ARCHIVE] = tables::open(&tables[ARCHIVE].objects, &[ARCHIVE])?.remove(0);
+    }
+    // The lake may have to read its own archive before any upkeep. If rows are missing, that read reports it.
+    if !tables[ARCHIVE].has_only_our_commits() {
+        archive::take_back(&mut tables[ARCHIVE])
+            .or_else(|error| if error.is::<Damaged>() { Ok(()) } else { Err(error) })?;
     }
     let mut change = tables[ARCHIVE].change();
     archive::restore(&tables[ARCHIVE], &mut change, &tables.0, namespace, in_kafka)?;

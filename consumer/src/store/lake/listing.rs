@@ -16,7 +16,7 @@ use super::tables::{self, ALL};
 use super::upgrade;
 
 impl Settings {
-    /// `None` if there is no lake, or it has no archive yet. It changes nothing.
+    /// `None` if there is no lake yet. It changes nothing.
     pub async fn archive(&self) -> Result<Option<Archive>> {
         self.look(Archive::open).await
     }

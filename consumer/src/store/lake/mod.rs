@@ -42,9 +42,9 @@ mod write;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
-use sparkify_schemas::{Removal, Removals, Table};
+use sparkify_schemas::{Period, Removal, Removals, Table};
 
 pub use self::archive::{Archive, ArchiveReader, ArchivedPartition};
 pub use self::delta::Damaged;
@@ -195,6 +195,9 @@ impl Auditor for Lake {
     }
 
     async fn mend(&mut self, mend: &Mend<'_>) -> Result<()> {
+        // A damaged file is dropped whole, so all its rows have to be put again.
+        let mends_all = self.damaged.is_empty() || mend.period == Period::default();
+        ensure!(mends_all, "a file is damaged, which only a repair without --from and --to can mend");
         let (put, delete) = (Frame::of(mend.table, &mend.put), Frame::of(mend.table, &mend.delete));
         let (positions, damaged) = (mend.positions.clone(), self.damaged.clone());
         let removals = mend.removals.clone();

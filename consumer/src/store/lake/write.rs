@@ -88,6 +88,10 @@ fn stage_raw_tables(
             archive::note_advances(&mut change.state.contents, &table.state.positions, advances);
             archive::count(&mut change.state.contents.tallies, &rows, &change.state.positions)?;
         }
+        // The staging tables keep the order of the topics too, for an archive that has to be made from them.
+        for Advance { source, .. } in advances.iter().filter(|it| table.layout.kinds().contains(&it.source.kind)) {
+            archive::note_topic(&mut change.state.contents, source);
+        }
         if table.layout.kinds().contains(&Kind::Event) {
             note_expired(table, &mut change, expired);
         }

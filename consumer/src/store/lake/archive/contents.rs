@@ -41,10 +41,9 @@ pub fn uncount(tallies: &mut BTreeMap<Source, Tally>, rows: &Frame, positions: &
     Ok(())
 }
 
-/// Notes the topics that are new, and the gaps that take the archive past records which it lacks.
+/// Notes the gaps that take the archive past records which it lacks.
 pub fn note_advances(contents: &mut Contents, standing: &Positions, advances: &[Advance]) {
     for Advance { source, to, .. } in advances {
-        note_topic(contents, source);
         let from = standing.get(source).cloned().unwrap_or_default();
         for gap in to.accepted.iter().filter(|gap| gap.cause == Cause::Trimmed) {
             note_hole(contents, source, gap.offsets.start.max(from.next_offset)..gap.offsets.end.min(to.next_offset));

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use anyhow::Result;
 use sparkify_schemas::tables::ARCHIVE;
 
-use crate::store::lake::delta::{Contents, DeltaTable};
-use crate::store::lake::frame::Frame;
 use super::contents::count;
 use super::places::Places;
 use super::read::files_with;
+use crate::store::lake::delta::{Contents, DeltaTable};
+use crate::store::lake::frame::Frame;
 use crate::store::position::{Expired, Source};
 
 pub fn note_expired(contents: &mut Contents, source: &Source, more: &Expired) {

@@ -12,7 +12,7 @@ mod repair;
 mod restore;
 mod sorter;
 
-pub use self::contents::{count, note_advances, rename, uncount};
+pub use self::contents::{count, note_advances, note_topic, rename, uncount};
 pub use self::expiry::{note_expired, refill};
 pub use self::places::{Places, message};
 pub use self::read::{Archive, ArchiveReader, ArchivedPartition};

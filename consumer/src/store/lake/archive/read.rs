@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use sparkify_schemas::Message;
-use sparkify_schemas::tables::ARCHIVE;
+use sparkify_schemas::tables::{ARCHIVE, STAGING_EVENTS};
 
 use super::places::{Places, message};
 use super::repair::foreign_commit;
@@ -39,7 +39,12 @@ pub struct ArchivedPartition {
 
 impl Archive {
     pub(in crate::store::lake) fn open(objects: &Objects) -> Result<Option<Archive>> {
-        let Found::Ours(table) = DeltaTable::open(objects, ARCHIVE)? else { return Ok(None) };
+        let Found::Ours(table) = DeltaTable::open(objects, ARCHIVE)? else {
+            let has_past = matches!(DeltaTable::open(objects, STAGING_EVENTS)?, Found::Ours(_))
+                || !old_tables(objects)?.is_empty();
+            ensure!(!has_past, "it has yet to be made from the lake's other tables; run the lake's consumer once");
+            return Ok(None);
+        };
         let contents = &table.state.contents;
         let partitions = table.state.positions.iter().filter(|(_, at)| at.next_offset > 0).map(|(source, at)| {
             let generation = contents.topic_ids.iter().position(|id| *id == source.topic_id).unwrap_or(0) as u32;

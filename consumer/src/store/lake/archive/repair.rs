@@ -11,7 +11,11 @@ use super::sorter::Sorter;
 use crate::store::lake::delta::{Change, Damaged, DataFile, DeltaTable, folder};
 
 pub fn foreign_commit() -> Damaged {
-    Damaged { name: folder(ARCHIVE), problem: "was changed by another program, and may lack records".into() }
+    Damaged {
+        name: folder(ARCHIVE),
+        problem: "may lack records, as another program changed it (after a mere OPTIMIZE, run the lake's consumer)"
+            .into(),
+    }
 }
 
 /// Takes the files for our own again if they hold exactly what was archived, as after an OPTIMIZE.
@@ -30,6 +34,7 @@ pub fn commit_mend(archive: &mut DeltaTable, mut mend: Change, has_lost_files: b
         false => rewrite_if_whole(archive, &files)?,
     };
     archive.commit(rewritten.unwrap_or_else(|| {
+        // A digest that cannot match keeps readers off until a later mend has made it whole.
         mend.state.files_digest = !archive.files_digest();
         mend
     }))

@@ -12,15 +12,15 @@ use sparkify_runtime::Namespace;
 use sparkify_schemas::tables::{self, ARCHIVE, STAGING_EVENTS, STAGING_SONGS};
 use sparkify_schemas::{Kind, Message, TS_RANGE, Value};
 
-use crate::store::lake::delta::{Change, DeltaTable, Purged};
-use crate::store::lake::frame::Frame;
-use crate::store::lake::positions::{TRUNCATED, is_truncated};
-use crate::store::lake::recorded::Recorded;
 use super::contents::{count, note_hole, note_topic};
 use super::expiry::note_expired;
 use super::places::Places;
 use super::sorter::Sorter;
 use crate::store::batch::columns::Columns;
+use crate::store::lake::delta::{Change, DeltaTable, Purged};
+use crate::store::lake::frame::Frame;
+use crate::store::lake::positions::{TRUNCATED, is_truncated};
+use crate::store::lake::recorded::Recorded;
 use crate::store::position::{Cause, Expired, Extents, Position, Source, next_offset};
 
 /// Staging does not say why an offset has no row. A run up to this long is taken for dead letters and the markers of
@@ -54,7 +54,7 @@ pub fn restore(
         return Ok(());
     }
     tracing::warn!("the archive lacks records that Kafka has dropped; making them from the staging tables");
-    note_sources(change, &lacks, in_kafka);
+    note_sources(change, &lacks, &staging, in_kafka);
     allow_for_removals(archive, change, &staging, &mut lacks)?;
 
     let mut sorter = Sorter::new()?;
@@ -100,14 +100,19 @@ fn find_lacks(
     lacks.filter(|(_, lack)| !lack.offsets.is_empty()).collect()
 }
 
-/// Moves the archive's positions. Nothing says in which order deleted topics came, so their newest events must.
-fn note_sources(change: &mut Change, lacks: &BTreeMap<Source, Lack>, in_kafka: &Extents) {
+/// Moves the archive's positions. Format 1 did not note the order of deleted topics, so their newest events must tell.
+fn note_sources(change: &mut Change, lacks: &BTreeMap<Source, Lack>, staging: &[&DeltaTable], in_kafka: &Extents) {
     let topic = |source: &Source| source.topic_id.split(TRUNCATED).next().unwrap_or_default().to_owned();
     let newest =
         |source| lacks.iter().filter(|(it, _)| topic(it) == topic(source)).map(|it| it.1.furthest.newest_ts).max();
     let is_live = |source| in_kafka.keys().any(|live| live.topic_id == topic(source));
+    let noted_order = |source| {
+        staging.iter().find_map(|table| table.state.contents.topic_ids.iter().position(|id| *id == topic(source)))
+    };
     let mut sources: Vec<_> = lacks.keys().collect();
-    sources.sort_by_cached_key(|source| (is_live(source), newest(source), topic(source), !is_truncated(source)));
+    sources.sort_by_cached_key(|source| {
+        (is_live(source), noted_order(source), newest(source), topic(source), !is_truncated(source))
+    });
     for source in sources {
         let Lack { offsets, furthest, .. } = &lacks[source];
         note_topic(&mut change.state.contents, source);
@@ -172,14 +177,10 @@ fn records_of(staged: &Frame, lacks: &BTreeMap<Source, Lack>, namespace: &Namesp
 fn fields_of(staged: &Frame, row: usize) -> Map<String, Json> {
     let columns =
         staged.layout.columns.iter().zip(staged.row(row)).filter(|((name, _), _)| !name.starts_with("kafka_"));
-    let fields = columns.filter_map(|(&(name, _), value)| {
-        let value = match value {
-            Value::Time(_) => value.millis()?.into(),
-            Value::BigInt(number) => number.into(),
-            Value::Double(number) => number.into(),
-            other => other.text()?.into(),
-        };
-        Some((name.into(), value))
+    // Nulls are written out, since a song that does not mention a field is rejected.
+    let fields = columns.map(|(&(name, _), value)| match value {
+        Value::Time(_) => (name.into(), value.millis().into()),
+        _ => (name.into(), value.to_json()),
     });
     fields.collect()
 }

@@ -11,8 +11,8 @@ use delta_kernel::engine::arrow_data::{ArrowEngineData, EngineDataArrowExt};
 use delta_kernel::{EngineData, KernelError};
 use sparkify_schemas::Table;
 
-use crate::store::lake::objects::Objects;
 use super::log::{folder, snapshot};
+use crate::store::lake::objects::Objects;
 
 pub fn write_checkpoint(objects: &Objects, table: &Table, version: u64) -> Result<()> {
     objects.with_kernel(&folder(table), |engine, url| {

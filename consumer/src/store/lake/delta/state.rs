@@ -23,7 +23,7 @@ pub struct State {
     /// In `songplays`: the other tables' versions when its rows were last written.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub written_with: BTreeMap<String, u64>,
-    /// In `archive`.
+    /// In `archive`. The staging tables have only its topic ids.
     #[serde(skip_serializing_if = "Contents::is_empty")]
     pub contents: Contents,
     /// In the tables that events reach.

@@ -1,5 +1,6 @@
 //! A table at the last version that this process has seen, and the commit of the next.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,6 +14,7 @@ use serde_json::{Value as Json, json};
 use sparkify_runtime::Permanent;
 use sparkify_schemas::Table;
 use sparkify_schemas::ddl::{MARK, SCHEMA_VERSION};
+use sparkify_schemas::tables::ARCHIVE;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -265,6 +267,12 @@ fn without_log(objects: &Objects, table: &Table, error: anyhow::Error) -> Result
     if !is_only_remains && !matches!(error.downcast_ref(), Some(KernelError::EmptyLog)) {
         let remedy = "if it stays so, restore the table's folder, or delete it to have it filled again";
         return Err(error.context(format!("cannot read {}; {remedy}", log_folder(table))));
+    }
+    // A stale writer may leave the files of one commit. Any more are the only copy of records, and would be vacuumed.
+    let versions: BTreeSet<_> = data.iter().filter_map(|file| Some(FileName::parse(&file.name)?.version)).collect();
+    if table == ARCHIVE && versions.range(1..).count() > 1 {
+        let remedy = "restore it, or move the table's folder away to have the archive made from the staging tables";
+        bail!(Permanent(format!("{} is gone, though the table's files are there; {remedy}", log_folder(table))));
     }
     Ok(if data.iter().all(|file| FileName::parse(&file.name).is_some()) { Found::Missing } else { Found::Foreign })
 }

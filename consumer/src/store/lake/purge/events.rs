@@ -8,10 +8,10 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use sparkify_schemas::tables::SONGPLAYS;
 
-use crate::store::lake::delta::{DataFile, DeltaTable};
-use crate::store::lake::frame::Frame;
 use super::scope::{Scope, times_of};
 use super::sweep::{Sweep, without};
+use crate::store::lake::delta::{DataFile, DeltaTable};
+use crate::store::lake::frame::Frame;
 
 /// About this many rows of `time` are held against the plays at once.
 const TIMES_AT_ONCE: usize = 1 << 19;

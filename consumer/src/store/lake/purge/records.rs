@@ -8,10 +8,10 @@ use anyhow::Result;
 use sparkify_schemas::tables::ARCHIVE;
 use sparkify_schemas::{Event, Kind, Removals};
 
-use crate::store::lake::archive::{self, Places};
-use crate::store::lake::delta::{DataFile, DeltaTable};
 use super::scope::Scope;
 use super::sweep::{Seen, Sweep};
+use crate::store::lake::archive::{self, Places};
+use crate::store::lake::delta::{DataFile, DeltaTable};
 use crate::store::position::Expired;
 
 /// The span of the events' times in each file that has been read, by its path. It spares the next expiry most files.
