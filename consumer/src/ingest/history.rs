@@ -198,7 +198,8 @@ impl History {
                 && part.expired.as_ref().is_none_or(|expired| expired.offsets.end <= cut(source))
         };
         let had_no_more = |(source, at): (&Source, &Position)| {
-            let end = self.parts.get(source).map_or(0, |part| part.end);
+            // A topic that Kafka has may have grown since.
+            let end = self.parts.get(source).map_or(0, |part| if part.is_live() { i64::MAX } else { part.end });
             at.furthest() <= end.max(cut(source)) && at.accepted.iter().all(|gap| gap.cause != Cause::LostTail)
         };
         self.of_kind(Kind::Event).all(has_all)

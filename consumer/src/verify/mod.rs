@@ -34,7 +34,7 @@ use crate::ingest::{Filter, History, Survey, Upstream, now_ms};
 use crate::store::contract::{Auditor, Connection, Profile, Progress};
 
 /// How often the store is read, if removals come meanwhile.
-const MOST_TRIES: u32 = 5;
+const MOST_TRIES: u32 = 10;
 
 #[derive(Clone, Copy, Default)]
 pub struct Request {
