@@ -16,7 +16,6 @@ mod table;
 mod text;
 mod unpack;
 mod window;
-mod zstd;
 
 use std::fs::File;
 use std::io;

@@ -14,7 +14,6 @@ use super::litter::{hidden_part, may_be_litter};
 use super::retry::is_system_error;
 use super::table::TableSettings;
 use super::text::Text;
-use super::zstd;
 use crate::load::{Intake, Origin};
 
 /// A `.tar.gz` is two layers.
@@ -23,6 +22,8 @@ const MAX_LAYERS: usize = 5;
 const MAX_GROWTH: u64 = 500;
 /// This much may be unpacked from a source of any size.
 const FREE_BYTES: u64 = 64 << 20;
+/// 128 MiB, as in the zstd command.
+const MAX_ZSTD_WINDOW_LOG: u32 = 27;
 /// Enough to hold tar's mark.
 const MARK_BYTES: usize = 262;
 
@@ -92,7 +93,9 @@ impl Unpacker<'_> {
         match Packing::of(&head) {
             Packing::Gzip => self.open(name, &mut MultiGzDecoder::new(reader), layers + 1).context("as gzip"),
             Packing::Zstd => {
-                self.open(name, &mut zstd::Decoder::new(BufReader::new(reader))?, layers + 1).context("as zstd")
+                let mut decoder = zstd::Decoder::new(reader)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+                self.open(name, &mut decoder, layers + 1).context("as zstd")
             }
             Packing::Zip => {
                 let mut copy = tempfile::spooled_tempfile(1 << 20);

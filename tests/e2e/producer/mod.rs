@@ -121,9 +121,7 @@ fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 fn zstd(content: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut packed = vec![0; zstd_safe::compress_bound(content.as_ref().len())];
-    let length = zstd_safe::compress(&mut packed[..], content.as_ref(), 1).unwrap();
-    packed[..length].into()
+    zstd::encode_all(content.as_ref(), 1).unwrap()
 }
 
 fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
