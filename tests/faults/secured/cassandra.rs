@@ -1,8 +1,10 @@
 //! A Cassandra node that demands TLS, a client certificate and a password.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod};
+use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::OpenSsl010Config;
 use scylla::client::session_builder::SessionBuilder;
 use serde_json::json;
@@ -27,6 +29,9 @@ fn administrator(node: SocketAddr, keys: &Certificates, namespace: &str) -> Cass
     tls.set_private_key_file(keys.path("loader.key"), SslFiletype::PEM).unwrap();
     let builder = SessionBuilder::new().known_node_addr(node).user("cassandra", "cassandra");
     let builder = builder.tls_context(Some(OpenSsl010Config::new(tls))).fetch_schema_metadata(false);
+    // A DROP waits for every table to be flushed.
+    let patient = ExecutionProfile::builder().request_timeout(Some(Duration::from_secs(90))).build();
+    let builder = builder.default_execution_profile_handle(patient.into_handle());
     Cassandra::on(eventually("the superuser", || block_on(builder.build()).map_err(Box::new)), namespace)
 }
 
