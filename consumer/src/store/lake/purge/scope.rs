@@ -5,8 +5,8 @@ use std::ops::{Range, RangeInclusive};
 use hashbrown::HashMap;
 use sparkify_schemas::{Order, Period};
 
-use super::super::delta::DataFile;
-use super::super::recorded::Recorded;
+use crate::store::lake::delta::DataFile;
+use crate::store::lake::recorded::Recorded;
 
 /// Each user and period has the number of its removal. Times are epoch milliseconds.
 pub struct Scope {
