@@ -47,7 +47,7 @@ pub enum Scope {
 impl Scope {
     fn has(&self, event: &Value) -> bool {
         match self {
-            Scope::Users(users) => users.iter().any(|user| event["userId"] == user.to_string()),
+            Scope::Users(users) => users.iter().map(i64::to_string).any(|user| event["userId"] == user),
             Scope::Period(period) => period.contains(&event["ts"].as_i64().unwrap()),
         }
     }

@@ -15,6 +15,7 @@ pub struct Filter {
     horizon_as_of_ms: i64,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each record an allocation")]
 pub enum Filtered<'a> {
     Admitted(Decoded<'a>),
     /// Forgotten, retracted or expired. A record of a forgotten user need not be a valid event.

@@ -54,6 +54,7 @@ fn on_disk_a_released_lake_is_migrated_whole_without_kafka_and_goes_on() {
     send(&pipeline, &mut model, &jumble(7, 300, 20), &(15..20).map(song).collect::<Vec<_>>());
     catch_up(&pipeline);
     assert_is_whole(&pipeline, &model);
+    consumer(&pipeline, &["verify"]).succeed();
 }
 
 #[test]
