@@ -7,8 +7,8 @@ use std::time::Instant;
 use anyhow::Result;
 use bytes::Bytes;
 
-use super::super::delta::{Change, DataFile, DeltaTable};
-use super::super::frame::Frame;
+use crate::store::lake::delta::{Change, DataFile, DeltaTable};
+use crate::store::lake::frame::Frame;
 use crate::store::position::next_offset;
 
 /// The paths of files. A file never changes, so what was learnt of it holds whatever is committed meanwhile.

@@ -7,13 +7,13 @@ use hashbrown::{HashMap, HashSet};
 use sparkify_schemas::tables::{self, ARCHIVE, SONGPLAYS, USERS};
 use sparkify_schemas::{Kind, Play, Recency, Value};
 
-use super::super::archive;
-use super::super::frame::Frame;
-use super::super::tables::Tables;
 use super::records::event_files;
 use super::scope::Scope;
 use super::sweep::{Seen, Sweep};
 use crate::store::batch::columns::Columns;
+use crate::store::lake::archive;
+use crate::store::lake::frame::Frame;
+use crate::store::lake::tables::Tables;
 
 const DECIDING: [&str; 2] = ["user_id", "last_start_time"];
 
