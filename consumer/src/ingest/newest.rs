@@ -37,6 +37,9 @@ impl NewestPlays {
         let (settings, history) = (upstream.cluster.settings().clone(), upstream.history(profile).await?);
         let events = stored.iter().filter(|(source, _)| source.kind == Kind::Event);
         let wanted: BTreeMap<_, _> = events.map(|(source, at)| (source.clone(), 0..at.furthest())).collect();
+        // An answer is final, so it must not be given from part of the history while the rest lies in an archive.
+        let lacks_archive =
+            history.lost_records(Kind::Event, stored) > 0 && upstream.has_unnamed_lake().await.unwrap_or(false);
         let (reply, answer) = oneshot::channel();
         std::thread::spawn(move || {
             let read = Records::visit(&settings, profile, &history, &wanted, |source, part, message| {
@@ -44,7 +47,13 @@ impl NewestPlays {
                 self.consider(source, part.generation, message);
                 Ok(())
             });
-            _ = reply.send(read.map(|()| self.into_batch()));
+            _ = reply.send(read.and_then(|()| {
+                ensure!(
+                    !lacks_archive || self.best.values().all(Option::is_some),
+                    "a retraction needs records that Kafka has dropped; name this namespace's lake with --lake"
+                );
+                Ok(self.into_batch())
+            }));
         });
         answer.await?
     }

@@ -84,6 +84,21 @@ impl Upstream {
         lake.archive().await.with_context(|| format!("the archive of {lake}"))
     }
 
+    /// Whether the namespace has a lake, which shows by its consumer group, although `--lake` names none.
+    pub async fn has_unnamed_lake(&self) -> Result<bool> {
+        let group = self.cluster.settings().namespace.group(lake::PROFILE.name);
+        Ok(self.lake.is_none() && kafka::ask(&self.cluster, move |cluster| cluster.has_group(&group)).await?)
+    }
+
+    /// The same, as what a command's result leaves out.
+    pub async fn describe_unnamed_lake(&self) -> Option<&'static str> {
+        match self.has_unnamed_lake().await {
+            Ok(true) => Some("the lake that this namespace has; name it with --lake"),
+            Ok(false) => None,
+            Err(_) => Some("any lake: Kafka did not say whether the namespace has one; name it with --lake"),
+        }
+    }
+
     async fn look_in_lake(&self) -> Result<(Option<Archive>, Vec<Removal>)> {
         let Some(lake) = &self.lake else { return Ok((None, Vec::new())) };
         Ok((self.archive().await?, lake.removals().await.with_context(|| format!("the removals of {lake}"))?))

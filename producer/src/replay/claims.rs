@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use sparkify_runtime::{KafkaSettings, read_notes};
+use sparkify_schemas::{Order, Period, Removals};
 
-use crate::clock::date;
+use crate::clock::{DAY, date};
 use crate::rounding::{ROUNDED, Rounding};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -19,22 +20,42 @@ pub struct Claim {
     /// Days since 1970.
     exact_days: BTreeSet<i64>,
     rounded_days: BTreeSet<i64>,
+    /// The ids of the retractions that came before it. It lapses for each day that a later one takes back whole.
+    #[serde(default)]
+    earlier_retractions: BTreeSet<String>,
+}
+
+fn retractions(removals: &Removals) -> impl Iterator<Item = (&String, Period)> {
+    removals.list().iter().filter_map(|removal| match removal.order {
+        Order::Retract { period } => Some((&removal.id, period)),
+        _ => None,
+    })
 }
 
 impl Claim {
-    pub fn new(events_topic_id: &str, input: &Rounding) -> Claim {
+    pub fn new(events_topic_id: &str, input: &Rounding, removals: &Removals) -> Claim {
         Claim {
             events_topic_id: events_topic_id.into(),
             exact_days: input.exact.keys().copied().collect(),
             rounded_days: input.rounded.keys().copied().collect(),
+            earlier_retractions: retractions(removals).map(|(id, _)| id.clone()).collect(),
         }
     }
 
+    fn without_retracted_days(mut self, removals: &Removals) -> Claim {
+        for (_, period) in retractions(removals).filter(|(id, _)| !self.earlier_retractions.contains(*id)) {
+            let is_kept = |day: &i64| !(period.contains(day * DAY) && period.contains((day + 1) * DAY - 1));
+            self.exact_days.retain(is_kept);
+            self.rounded_days.retain(is_kept);
+        }
+        self
+    }
+
     /// The days of all the claims before `offset` that stand.
-    pub fn standing_before(&self, offset: i64, settings: &KafkaSettings) -> Result<Claim> {
+    pub fn standing_before(&self, offset: i64, removals: &Removals, settings: &KafkaSettings) -> Result<Claim> {
         let mut standing = Claim::default();
         read_notes(settings, &settings.namespace.replays(), 0..offset, |_, value| {
-            if let Ok(claim) = serde_json::from_slice::<Claim>(value)
+            if let Ok(claim) = serde_json::from_slice::<Claim>(value).map(|it| it.without_retracted_days(removals))
                 && claim.events_topic_id == self.events_topic_id
                 && claim.exact_days.is_disjoint(&standing.rounded_days)
                 && claim.rounded_days.is_disjoint(&standing.exact_days)
@@ -54,7 +75,8 @@ impl Claim {
             let (date, namespace) = (date(day), &settings.namespace);
             anyhow!(
                 "{file} has {our_kind} for {date}, but an earlier replay into namespace {namespace} had \
-                 {their_kind} for that day. The same plays would count twice. Use another --namespace"
+                 {their_kind} for that day. The same plays would count twice. Take the earlier days back with \
+                 `consumer retract`, or use another --namespace"
             )
         };
         if let Some((&day, file)) = input.exact.iter().find(|(day, _)| self.rounded_days.contains(day)) {

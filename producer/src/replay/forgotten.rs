@@ -43,17 +43,22 @@ impl Forgotten {
         Ok(Forgotten { removals: Removals::default(), updates })
     }
 
-    pub fn covers(&mut self, record: &Outgoing) -> Result<bool> {
+    pub fn removals(&mut self) -> &Removals {
         if let Some(removals) = self.updates.try_iter().last() {
             self.removals = removals;
         }
+        &self.removals
+    }
+
+    pub fn covers(&mut self, record: &Outgoing) -> Result<bool> {
+        let removals = self.removals();
         let user = match record.rank {
-            _ if self.removals.list().is_empty() => None,
+            _ if removals.list().is_empty() => None,
             Rank::SONG => None,
             Rank::DEAD_LETTER => record.dead_letter()?.user(),
             _ => str::from_utf8(record.key).ok().and_then(|key| key.parse().ok()),
         };
-        Ok(user.is_some_and(|user| self.removals.is_forgotten(user)))
+        Ok(user.is_some_and(|user| removals.is_forgotten(user)))
     }
 }
 

@@ -125,9 +125,10 @@ impl Kafka {
 
     /// Records which days have which kind of time, and fails if an earlier replay sent the other kind.
     pub fn claim(&mut self, days: &Rounding) -> Result<()> {
-        let claim = Claim::new(self.events_topic_id.as_deref().expect("connected first"), days);
+        let removals = self.forgotten.as_mut().expect("connected first").removals().clone();
+        let claim = Claim::new(self.events_topic_id.as_deref().expect("connected first"), days, &removals);
         let offset = self.publisher.send_claim(&serde_json::to_vec(&claim)?)?;
-        self.retry(PATIENCE, || claim.standing_before(offset, self.settings()))?.allow(days, self.settings())
+        self.retry(PATIENCE, || claim.standing_before(offset, &removals, self.settings()))?.allow(days, self.settings())
     }
 
     fn retry<T>(&self, patience: Duration, attempt: impl Fn() -> Result<T>) -> Result<T> {

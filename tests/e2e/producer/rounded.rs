@@ -47,7 +47,7 @@ fn an_exact_time_that_happens_to_be_round_is_not_taken_for_rounded() {
 }
 
 #[test]
-fn kafka_remembers_each_days_kind_until_the_events_topic_is_deleted() {
+fn kafka_remembers_each_days_kind_until_the_events_topic_is_deleted_or_the_day_retracted() {
     let pipeline = Pipeline::new();
     for day in [2, 5] {
         pipeline.write(&format!("exact{day}"), lines(&exact(day)));
@@ -65,6 +65,15 @@ fn kafka_remembers_each_days_kind_until_the_events_topic_is_deleted() {
 
     pipeline.kafka().delete_topics(&[pipeline.name("events")]);
     replay("rounded2").expect_status(0);
+
+    // A retraction frees a day once, and only if it takes all of it.
+    let retract =
+        |to| pipeline.consumer(&["retract", "--sink", "postgres", "--yes", "--from", "2018-11-01", "--to", to]);
+    retract("2018-11-02T12:00Z").succeed();
+    replay("exact2").expect_status(1);
+    retract("2018-11-04").succeed();
+    replay("exact2").expect_status(0);
+    replay("rounded2").expect_status(1);
 }
 
 #[test]

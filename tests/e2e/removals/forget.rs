@@ -103,7 +103,9 @@ fn removals_outlive_their_topic_and_reach_a_new_store_from_any_other() {
         pipeline.consumer(&["--until-caught-up", "--sink", store]).env_remove("SPARKIFY_LAKE").succeed();
     }
     assert_all_match(&pipeline, &model);
-    assert_says(&order(&pipeline, &["drop"]), &[&format!("topic {topic}")]);
+    let partly = order(&pipeline, &["drop", "--sink", "cassandra", "--topics"]);
+    assert_says(&partly, &[&format!("Topic {topic} stays")]);
+    assert_says(&order(&pipeline, &["drop"]), &[&format!("topic {topic}"), "can then bring back forgotten users"]);
     wait_until("the topic to go", || pipeline.kafka().replicas(&topic).is_empty());
 }
 

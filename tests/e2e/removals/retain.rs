@@ -40,6 +40,12 @@ fn a_shorter_retention_reaches_stored_rows_and_a_longer_one_brings_them_back_by_
     assert_eq!(of_each_store(&json_of(&pipeline, &["verify", "--repair"], 0), "/topics/events/removed"), [4, 8, 0]);
 
     pipeline.kafka().expire(&pipeline.name("events"));
+    // Only the lake has this user, and only the lake can say what it would lose.
+    let asked = pipeline.consumer(&["forget", "--user", "501"]).finish().expect_status(1);
+    assert_says(&asked.stdout, &["user 501: 1 play in lake"]);
+    let uncounted = pipeline.consumer(&["retain", "lake=1day", "--yes"]).env_remove("SPARKIFY_LAKE").finish();
+    uncounted.expect_status(1).expect_stderr("name it with --lake");
+
     let said = order(&pipeline, &["retain", "postgres=forever", "cassandra=2years"]);
     assert_says(&said, &["`consumer rebuild --sink postgres` brings back", "--sink cassandra` brings back"]);
     pipeline.consumer(&["rebuild", "--sink", "postgres,cassandra", "--yes"]).succeed();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sparkify_tests::records::{START_MS, jumble, lines, play, song, with};
 use sparkify_tests::{Model, Pipeline, Record, Store};
 
-use super::{DAY_MS, assert_all_match, assert_says, json_of, loaded, of_each_store, order};
+use super::{DAY_MS, assert_all_match, assert_says, delete_topics, json_of, loaded, of_each_store, order};
 
 const SECOND_DAY: [&str; 5] = ["retract", "--from", "2018-11-02", "--to", "2018-11-03"];
 
@@ -51,6 +51,9 @@ fn a_retraction_is_refused_if_a_users_earlier_play_is_gone_and_takes_it_from_the
     let report = without_lake(&["verify", "--from", "2018-11-02", "--format", "json"]).finish().expect_status(1);
     let rows = of_each_store(&serde_json::from_str(&report.stdout).unwrap(), "/tables/0/extra");
     assert_eq!(rows, [2, 2]);
+    let unfinished = without_lake(&["--sink", "postgres", "--until-caught-up", "--give-up-after", "1s"]).finish();
+    unfinished.expect_status(1).expect_stderr("name this namespace's lake with --lake");
+    assert_says(&without_lake(&["removals"]).succeed().stdout, &["running", "not checked: the lake"]);
     pipeline.catch_up();
     model.retract(START_MS + DAY_MS..START_MS + 2 * DAY_MS);
     assert_all_match(&pipeline, &model);
@@ -82,4 +85,22 @@ fn a_retraction_whose_command_was_killed_before_its_cut_is_given_one_by_the_next
 
     pipeline.send("removals", [Record::unkeyed(r#"{"shred": {}}"#)]);
     catch_up().expect_status(1).expect_stderr("offset 2 is no removal that this release knows");
+}
+
+#[test]
+fn a_day_that_was_sent_again_to_a_new_topic_outlasts_the_loss_of_the_archive() {
+    let events = [play(1, 1, 0), play(1, 30, 0), play(2, 30, 1)];
+    let (pipeline, model) = loaded(&events, &[]);
+    order(&pipeline, &SECOND_DAY);
+    pipeline.catch_up();
+    delete_topics(&pipeline, &["events"]);
+    pipeline.replay(&[pipeline.write("right.json", lines(&events[1..]))]);
+    pipeline.catch_up();
+
+    pipeline.kafka().expire(&pipeline.name("events"));
+    pipeline.lake().delete_folder("delta/archive");
+    pipeline.catch_up();
+    pipeline.consumer(&["verify", "--repair"]).succeed();
+    pipeline.assert_store_matches(Store::Postgres, &model);
+    pipeline.assert_store_matches(Store::Cassandra, &model);
 }

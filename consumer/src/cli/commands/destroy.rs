@@ -32,10 +32,12 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store], is_ever
         let tables = store.with(async |sink| sink.inventory().await).await?;
         items.extend(tables.iter().map(|item| format!("{item} in {store}")));
     }
+    let mut has_other_stores = false;
     for profile in &affected {
         let group = namespace.group(profile.name);
         if cluster.has_group(&group)? {
             if !is_named(profile.name) {
+                has_other_stores = true;
                 print(&format!("What {} has stored stays: it is not among the stores named.", profile.name))?;
             }
             items.push(format!("group {group}"));
@@ -46,7 +48,15 @@ pub async fn run(options: &Options, cluster: &Cluster, stores: &[Store], is_ever
         match cluster.topic(&name)? {
             Some(topic) if cluster.is_ours(&name)? => {
                 let records = topic.offsets.iter().map(|held| (held.end - held.start) as u64).sum();
-                items.push(format!("topic {name}, with {} records", grouped(records)));
+                let mut item = format!("topic {name}, with {} records", grouped(records));
+                if name == namespace.removals() && records > 0 {
+                    if has_other_stores {
+                        print(&format!("Topic {name} stays: its removals hold as long as any store does."))?;
+                        continue;
+                    }
+                    item += "; a replay can then bring back forgotten users and retracted events";
+                }
+                items.push(item);
                 topics.push(name);
             }
             Some(_) => print(&format!("Topic {name} stays: we did not create it."))?,

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value as Json, json};
-use sparkify_runtime::{Cluster, grouped, printable};
+use sparkify_runtime::{grouped, printable};
 use sparkify_schemas::Kind;
 
 use crate::cli::consent::require_no_members;
@@ -69,7 +69,7 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store], is_ev
         let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
         outcomes.push(Outcome { store: name, error, findings: outcome.ok() });
     }
-    let left_out = if is_everything { unnamed_lake(&upstream.cluster, stores) } else { None };
+    let left_out = if is_everything { upstream.describe_unnamed_lake().await } else { None };
     let results = outcomes.iter().map(|outcome| outcome.findings.as_ref().map_or(Proof::Differs, |it| it.result));
     let result = results.fold(Proof::Proved, Proof::max);
     match (options.format, left_out) {
@@ -85,18 +85,6 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store], is_ev
         Proof::Differs => 1,
         Proof::Unproved => 4,
     }))
-}
-
-/// A lake is known to exist by its consumer group.
-fn unnamed_lake(cluster: &Cluster, stores: &[Store]) -> Option<&'static str> {
-    if stores.iter().any(|store| matches!(store, Store::Lake(_))) {
-        return None;
-    }
-    match cluster.has_group(&cluster.settings().namespace.group(lake::PROFILE.name)) {
-        Ok(true) => Some("the lake that this namespace has; name it with --lake"),
-        Ok(false) => None,
-        Err(_) => Some("any lake: Kafka did not say whether the namespace has one; name it with --lake"),
-    }
 }
 
 /// After a repair the store is compared again, so the result says what is true and not what was tried.

@@ -30,9 +30,10 @@ pub struct Count {
 }
 
 impl Count {
-    /// Every store gets the same plays, so the first that answers speaks for all. Postgres, the quickest, comes first.
+    /// The store that keeps plays longest has those of all the others. Among equals Postgres, the quickest, comes first.
     pub async fn in_any(scope: &Scope, upstream: &Upstream, standing: &Standing<'_>) -> Result<Count> {
-        let reached = standing.stores.iter().find(|reached| matches!(reached.progress, Ok(Some(_))));
+        let (answered, now) = (standing.stores.iter().filter(|it| matches!(it.progress, Ok(Some(_)))), now_ms());
+        let reached = answered.min_by_key(|it| standing.removals.horizon(it.store.profile().name, now));
         Count::take(scope, upstream, standing, reached).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use humantime::format_duration;
 use sparkify_runtime::Cluster;
 use sparkify_schemas::{Kind, Order};
@@ -41,6 +41,12 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Re
     users.sort_unstable();
     users.dedup();
     let standing = Standing::gather(upstream, stores).await?;
+    // A script must not take a user for erased after a slip in the namespace.
+    ensure!(
+        standing.has_topics || standing.stores.iter().any(|reached| !matches!(reached.progress, Ok(None))),
+        "nothing was changed: namespace {} has no topics or tables; check --namespace, or run `consumer` first",
+        upstream.cluster.settings().namespace
+    );
     standing.warn(&upstream.cluster)?;
     let (forgotten, others): (Vec<_>, Vec<_>) = users.iter().partition(|&&user| standing.removals.is_forgotten(user));
 
@@ -89,7 +95,7 @@ fn remaining_copies(upstream: &Upstream) -> Result<String> {
         format!("a lake: the replaced files, until --lake-vacuum-after{} has passed", vacuum_after.unwrap_or_default()),
         "back-ups, snapshots and your log files, until you delete them; a restored store forgets the users again"
             .into(),
-        format!("the ids alone, on {} and in each store, for good", namespace.removals()),
+        format!("the ids alone, on {} and in each store, until `consumer drop`", namespace.removals()),
     ]);
     Ok(format!("These copies remain, where no query finds them:\n  {}", copies.join("\n  ")))
 }

@@ -64,10 +64,15 @@ pub async fn run(options: &Options, upstream: &Upstream, stores: &[Store]) -> Re
     match options.format {
         ReportFormat::Json => {
             let removals: Vec<_> = removals.iter().map(|removal| to_json(removal, &standing.stores)).collect();
-            print_json(&json!({ "removals": removals, "problems": problems }))?;
+            print_json(
+                &json!({ "removals": removals, "not_checked": standing.unnamed_lake.as_slice(), "problems": problems }),
+            )?;
         }
         ReportFormat::Text => {
             print(&if removals.is_empty() { "There are no removals.".into() } else { table(&standing) })?;
+            if let Some(lake) = standing.unnamed_lake {
+                print(&format!("not checked: {lake}"))?;
+            }
             problems.iter().try_for_each(|problem| print(&printable(problem)))?;
         }
     }

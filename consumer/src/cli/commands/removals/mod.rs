@@ -24,6 +24,7 @@ struct Standing<'s> {
     removals: Arc<Removals>,
     stores: Vec<Reached<'s>>,
     has_topics: bool,
+    unnamed_lake: Option<&'static str>,
 }
 
 struct Reached<'s> {
@@ -46,13 +47,17 @@ impl<'s> Standing<'s> {
             Reached { store, progress }
         };
         let stores = futures::future::join_all(stores.iter().map(reach)).await;
-        Ok(Standing { removals: upstream.removals(Vec::new()).await?.removals, stores, has_topics })
+        let removals = upstream.removals(Vec::new()).await?.removals;
+        Ok(Standing { removals, stores, has_topics, unnamed_lake: upstream.describe_unnamed_lake().await })
     }
 
     /// What may mean that the command is aimed at the wrong place.
     fn warn(&self, cluster: &Cluster) -> Result<()> {
         for error in self.stores.iter().filter_map(|reached| reached.progress.as_ref().err()) {
             tracing::warn!("{error:#}; it gets the removal when it is back");
+        }
+        if let Some(lake) = self.unnamed_lake {
+            print(&format!("Not counted, though removals reach it too: {lake}."))?;
         }
         match self.has_topics {
             true => Ok(()),

@@ -89,6 +89,12 @@ async fn describe_store(limit: &Limit, upstream: &Upstream, standing: &Standing<
         if let Some(Err(error)) = reached.map(|reached| &reached.progress) {
             bail!("nothing was changed, since the plays that would go cannot be counted: {error:#}");
         }
+        let cluster = &upstream.cluster;
+        ensure!(
+            reached.is_some() || !cluster.has_group(&cluster.settings().namespace.group(place))?,
+            "nothing was changed, since the plays that would leave {place} cannot be counted: name it with --{place}, \
+             and in --sink if that is given"
+        );
         let scope = Scope::Period(Period { from: None, to: Some(horizon) });
         let count = Count::take(&scope, upstream, standing, reached).await?;
         item += &format!("; those before {} go now: {count}", name_time(horizon - horizon % 1000));

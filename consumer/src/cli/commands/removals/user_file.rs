@@ -9,6 +9,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use sparkify_runtime::Usage;
 use sparkify_schemas::Field;
 
+/// What a single column may be called, besides the names of `userId`. Any other could be a list of something else.
+const LIST_HEADERS: [&str; 4] = ["id", "ids", "user", "users"];
+
 pub fn read(path: &Path) -> Result<Vec<i64>> {
     let mut text = String::new();
     let decoded = |file| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
@@ -35,8 +38,7 @@ fn parse(text: &str) -> Result<Vec<i64>, (u64, String)> {
         }
         if std::mem::take(&mut is_first) {
             column = row.iter().position(|name| Field::named(name) == Some(Field::UserId));
-            // A first line with a digit is more likely a mistyped id than a header.
-            if column.is_some() || filled.len() == 1 && !filled[0].contains(|c: char| c.is_ascii_digit()) {
+            if column.is_some() || matches!(filled[..], [only] if LIST_HEADERS.contains(&&*only.to_lowercase())) {
                 continue;
             }
         }
@@ -85,6 +87,7 @@ mod tests {
         let faults = [
             ("1O\n15\n", 1, "\"1O\" is not a user id"),
             ("user\r\n10\r\n\r\n\r\nfifteen\r\n", 5, "is not a user id"),
+            ("sessionId\n3\n", 1, "\"sessionId\" is not a user id"),
             ("10,182\n", 1, "several columns"),
             ("userId,name\n10,Ann\n,Bob\n", 3, "is not a user id"),
             ("userId\n\n", 1, "no user ids"),

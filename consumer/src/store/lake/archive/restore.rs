@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde_json::{Map, Value as Json};
 use sparkify_runtime::Namespace;
 use sparkify_schemas::tables::{self, ARCHIVE, STAGING_EVENTS, STAGING_SONGS};
-use sparkify_schemas::{Kind, Message, TS_RANGE, Value};
+use sparkify_schemas::{Content, Kind, Message, Removals, TS_RANGE, Value};
 
 use super::contents::{count, note_hole, note_topic};
 use super::expiry::note_expired;
@@ -55,12 +55,15 @@ pub fn restore(
     }
     tracing::warn!("the archive lacks records that Kafka has dropped; making them from the staging tables");
     note_sources(change, &lacks, &staging, in_kafka);
-    allow_for_removals(archive, change, &staging, &mut lacks)?;
+    let recorded = Recorded::read(&archive.objects)?;
+    allow_for_removals(&recorded, change, &staging, &mut lacks);
 
     let mut sorter = Sorter::new()?;
     for table in staging.iter().filter(|table| lacks.keys().any(|it| table.layout.kinds().contains(&it.kind))) {
+        let carried_out =
+            Removals::new(recorded.list[..recorded.count_of(table.state.purged.mark).unwrap_or(0)].into());
         for rows in table.read(&table.files, &table.layout.names()) {
-            sorter.add(records_of(&rows?, &lacks, namespace)?)?;
+            sorter.add(records_of(&rows?, &lacks, namespace, &carried_out)?)?;
         }
     }
     let sources: Vec<_> = lacks.keys().cloned().collect();
@@ -122,18 +125,17 @@ fn note_sources(change: &mut Change, lacks: &BTreeMap<Source, Lack>, staging: &[
 
 /// Staging lacks the events that were removed, and still has those of a removal that it has not carried out.
 fn allow_for_removals(
-    archive: &DeltaTable,
+    recorded: &Recorded,
     change: &mut Change,
     staging: &[&DeltaTable],
     lacks: &mut BTreeMap<Source, Lack>,
-) -> Result<()> {
-    let is_thinned = Recorded::read(&archive.objects)?.takes_events();
+) {
+    let is_thinned = recorded.takes_events();
     let newest_expired = staging.iter().filter_map(|table| table.state.purged.newest_expired).max();
     for (_, lack) in lacks.iter_mut().filter(|(source, _)| source.kind == Kind::Event) {
         (lack.is_thinned, lack.newest_expired) = (is_thinned, newest_expired);
         change.state.purged = Purged::default();
     }
-    Ok(())
 }
 
 /// `offsets` have no rows in staging.
@@ -153,7 +155,12 @@ fn note_if_lost(change: &mut Change, source: &Source, lack: &Lack, offsets: Rang
 }
 
 /// The archive's rows for those of the staged records that it lacks.
-fn records_of(staged: &Frame, lacks: &BTreeMap<Source, Lack>, namespace: &Namespace) -> Result<Frame> {
+fn records_of(
+    staged: &Frame,
+    lacks: &BTreeMap<Source, Lack>,
+    namespace: &Namespace,
+    carried_out: &Removals,
+) -> Result<Frame> {
     let kind = staged.layout.kinds()[0];
     let (places, topic, mut records) = (Places::of(staged), namespace.topic(kind), Columns::new(ARCHIVE));
     for row in staged.rows() {
@@ -163,11 +170,16 @@ fn records_of(staged: &Frame, lacks: &BTreeMap<Source, Lack>, namespace: &Namesp
             // A play from a wrong clock needs some Kafka time, or it would be its user's newest for good.
             let ts = staged.layout.event_time_column().and_then(|column| staged.number(row, column));
             let kafka_time = ts.is_some_and(is_from_a_wrong_clock).then_some(TS_RANGE.start);
-            let message = Message { topic: &topic, topic_id, partition, offset, kafka_time, key: None, value };
+            let mut message = Message { topic: &topic, topic_id, partition, offset, kafka_time, key: None, value };
             // Format 1 let in some records that are no events.
-            if message.decode(kind).is_ok() {
-                records.push(&tables::archived(&message));
+            let Ok(record) = message.decode(kind) else { continue };
+            // A row that outlasted a removal was sent after it. In a topic that was made again, only this time says so.
+            if let (Content::Event(event), Some(last)) = (&record.content, carried_out.list().last())
+                && carried_out.covers(event, &message)
+            {
+                message.kafka_time = Some(last.issued_ms);
             }
+            records.push(&tables::archived(&message));
         }
     }
     Ok(records.into())
