@@ -19,6 +19,8 @@ use crate::store::lake::tables::{self, ALL};
 use crate::store::position::{Advance, Expired, Extents, Position, Source, next_offset};
 
 pub const START_MS: i64 = 1_541_030_400_000;
+/// Kafka's time for a partition's first record.
+pub const SENT_MS: i64 = START_MS + 9000 * DAY_MS;
 pub const DAY_MS: i64 = 86_400_000;
 
 pub fn events(partition: i32) -> Source {
@@ -132,7 +134,10 @@ impl Rig {
     pub fn read_archive(&self, source: &Source, offsets: Range<i64>) -> Result<Vec<(i64, Json)>> {
         let (mut reader, mut records) = (self.archive().read(vec![(source.clone(), offsets)]), Vec::new());
         while let Some((_, message)) = reader.next()? {
-            records.push((message.offset, serde_json::from_slice(message.value)?));
+            // A record that was made from staging has a null for each field that it was sent without.
+            let mut record: serde_json::Map<String, Json> = serde_json::from_slice(message.value)?;
+            record.retain(|_, value| !value.is_null());
+            records.push((message.offset, record.into()));
         }
         Ok(records)
     }
@@ -160,7 +165,7 @@ pub fn sorted(rows: impl IntoIterator<Item = Json>) -> Vec<Json> {
 
 fn add(batch: &mut Batch, source: &Source, offset: i64, record: &Json, now_ms: i64) {
     let (value, Source { kind, topic_id, partition }) = (record.to_string(), source);
-    let (partition, kafka_time, key) = (*partition, Some(START_MS + 9000 * DAY_MS + offset), Some(&b"key"[..]));
+    let (partition, kafka_time, key) = (*partition, Some(SENT_MS + offset), Some(&b"key"[..]));
     let message =
         Message { topic: source.topic(), topic_id, partition, offset, kafka_time, key, value: value.as_bytes() };
     let Ok(record) = message.decode(*kind) else { return };

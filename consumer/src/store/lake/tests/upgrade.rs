@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use sparkify_schemas::tables::{SONGPLAYS, STAGING_EVENTS, USERS};
 
-use super::rig::{DAY_MS, Rig, START_MS, events, play};
+use super::rig::{DAY_MS, Rig, SENT_MS, START_MS, events, play};
 use crate::store::lake::delta::encode;
 use crate::store::lake::tables::ALL;
 
@@ -54,14 +54,17 @@ fn a_deleted_topics_rows_are_archived_though_its_position_was_rewound() {
 }
 
 #[test]
-fn a_user_from_a_wrong_clock_gives_way_to_the_next_play() {
-    let mut rig = Rig::new();
-    rig.send(events(0), [play(1, START_MS + 75 * 365 * DAY_MS, 0, "wrong"), play(2, START_MS + 1, 0, "right")]);
-    make_format_1(&rig, 2);
-    rig.catch_up();
-    rig.send(events(0), [play(1, START_MS, 0, "right"), play(2, START_MS, 0, "older")]);
-    rig.catch_up();
-    assert_eq!(rig.rows(USERS, &["level"]), [json!(["right"]), json!(["right"])]);
+fn a_user_from_a_wrong_clock_gives_way_to_the_next_play_whether_or_not_kafka_still_has_the_record() {
+    for trimmed in [0, 2] {
+        let mut rig = Rig::new();
+        rig.send(events(0), [play(1, START_MS + 75 * 365 * DAY_MS, 0, "wrong"), play(2, START_MS + 1, 0, "right")]);
+        make_format_1(&rig, 2);
+        rig.trimmed.insert(events(0), trimmed);
+        rig.catch_up();
+        rig.send(events(0), [play(1, SENT_MS + 1000, 0, "right"), play(2, START_MS, 0, "older")]);
+        rig.catch_up();
+        assert_eq!(rig.rows(USERS, &["level"]), [json!(["right"]), json!(["right"])]);
+    }
 }
 
 #[test]
