@@ -115,7 +115,8 @@ impl Pipeline {
     pub fn released_consumer(&self, arguments: &[&str]) -> Program {
         let path = env::var_os(stack::RELEASED_CONSUMER_VARIABLE)
             .expect("this test needs the released consumer, which `cargo xtask test` builds from git's full history");
-        self.point_consumer(Program::at(Path::new(&path))).args(arguments)
+        // Built with today's features, its log would be coloured.
+        self.point_consumer(Program::at(Path::new(&path))).env("NO_COLOR", "1").args(arguments)
     }
 
     fn point_consumer(&self, consumer: Program) -> Program {
