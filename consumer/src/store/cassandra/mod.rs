@@ -49,7 +49,7 @@ use crate::store::quality::Quality;
 pub const PROFILE: Profile = Profile {
     name: "cassandra",
     tables: &[tables::SESSION_LIBRARY, tables::SONG_LISTENERS, tables::USER_SESSION_LIBRARY, tables::USER_SESSIONS],
-    batch_bytes: 12 << 20,
+    batch_bytes: 8 << 20,
     has_sole_writer: false,
     prefers_whole_sessions: true,
     takes_removed_plays: true,

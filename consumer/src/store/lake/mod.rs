@@ -63,7 +63,7 @@ use super::removing::{Next, Remover};
 pub const PROFILE: Profile = Profile {
     name: recorded::STORE,
     tables: tables::ALL,
-    batch_bytes: 18 << 20,
+    batch_bytes: 14 << 20,
     has_sole_writer: true,
     prefers_whole_sessions: false,
     takes_removed_plays: false,
