@@ -24,7 +24,8 @@ pub fn fingerprint(namespace: &Namespace, stores: Stores) -> Result<Fingerprint>
     }
     if matches!(stores, Stores::Both | Stores::Cassandra) {
         let cassandra = namespace.rig.cassandra(&namespace.name);
-        for &table in Store::Cassandra.tables() {
+        // The peers write the three query tables alone.
+        for &table in Store::Cassandra.tables().iter().filter(|&&table| table != Table::UserSessions) {
             fingerprint.push((table.name(), in_cassandra(&cassandra, table)?));
         }
     }
