@@ -42,16 +42,16 @@ fn ten_sparse_years_make_a_few_hundred_files_at_most() {
 #[test]
 fn a_query_by_date_reads_few_of_the_files_and_misses_no_row() {
     let pipeline = on_disk();
-    // Five busy days, in no order.
-    let on_any_day = |user| with(play(user, 1, 0), json!({"ts": START_MS + user % 5 * DAY_MS + user * 3_000}));
-    pipeline.send_events(&(0..25_000).map(on_any_day).collect::<Vec<_>>());
-    catch_up(&pipeline);
+    // Three busy days, in no order. They fit one commit, since a day that is split among several may be busy in none.
+    let on_any_day = |user| with(play(user, 1, 0), json!({"ts": START_MS + user % 3 * DAY_MS + user * 3_000}));
+    pipeline.send_events(&(0..12_600).map(on_any_day).collect::<Vec<_>>());
+    consumer(&pipeline, &["--until-caught-up", "--lake-flush-every", "1m"]).succeed();
     let lake = pipeline.lake();
     for (table, time) in [("songplays", "start_time"), ("time", "start_time"), ("staging_events", "ts")] {
-        let that_day = format!("{time} >= '2018-11-03T00:00:00Z' AND {time} < '2018-11-04T00:00:00Z'");
+        let that_day = format!("{time} >= '2018-11-02T00:00:00Z' AND {time} < '2018-11-03T00:00:00Z'");
         let to_read = lake.files_to_read(table, &that_day);
-        assert_eq!(count_in(lake, &to_read, &that_day), 5_000, "{table}");
-        assert!(count_in(lake, &to_read, "true") <= 10_000, "{table}: {to_read:?}");
+        assert_eq!(count_in(lake, &to_read, &that_day), 4_200, "{table}");
+        assert_eq!(count_in(lake, &to_read, "true"), 4_200, "{table}: {to_read:?}");
     }
 }
 
