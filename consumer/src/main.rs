@@ -2,6 +2,7 @@
 
 mod allocator;
 mod cli;
+mod clock;
 mod ingest;
 mod kafka;
 mod store;

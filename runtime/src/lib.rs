@@ -24,4 +24,4 @@ pub use outage::{Outage, Permanent, is_permanent, tls_refusal};
 pub use process::{LogOptions, Shutdown, Usage, run};
 pub use removals_topic::{RemovalNote, RemovalsTopic};
 pub use s3::{S3Address, S3Options, explain_s3_error};
-pub use terminal::{Stdout, grouped, printable};
+pub use terminal::{Stdout, counted, grouped, printable};

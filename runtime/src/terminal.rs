@@ -52,3 +52,8 @@ pub fn grouped(count: u64) -> String {
         thousands => format!("{},{:03}", grouped(thousands), count % 1000),
     }
 }
+
+/// As in `1 play` or `6,820 plays`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}

@@ -3,7 +3,8 @@
 use sparkify_runtime::DeadLetter;
 use sparkify_schemas::{Content, Decoded, Kind, Message, Reason, Removals, Rows, Table};
 
-use super::{Filter, Filtered, History, now_ms};
+use super::{Filter, Filtered, History};
+use crate::clock::now_ms;
 use crate::kafka::dead_letter;
 use crate::store::batch::Batch;
 use crate::store::contract::Profile;

@@ -23,7 +23,3 @@ pub use self::records::Records;
 pub use self::register::{Known, Register};
 pub use self::survey::Survey;
 pub use self::upstream::Upstream;
-
-pub fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}

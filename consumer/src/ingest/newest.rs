@@ -7,7 +7,8 @@ use hashbrown::HashMap;
 use sparkify_schemas::{Kind, Message, Recency};
 use tokio::sync::oneshot;
 
-use super::{Filter, Filtered, Records, Upstream, now_ms};
+use super::{Filter, Filtered, Records, Upstream};
+use crate::clock::now_ms;
 use crate::store::batch::Batch;
 use crate::store::contract::Profile;
 use crate::store::position::{Positions, Source};

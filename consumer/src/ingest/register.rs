@@ -9,6 +9,8 @@ use hashbrown::HashSet;
 use sparkify_runtime::{Cluster, RemovalNote, RemovalsTopic, TopicState};
 use sparkify_schemas::{Kind, Order, Removal, Removals};
 
+use crate::clock::now_ms;
+
 /// Their ids, at 21 bytes each, fit in a Kafka record with room for a long cut.
 const MOST_USERS_IN_ONE: usize = 35_000;
 
@@ -76,7 +78,7 @@ impl Register {
     pub fn issue(&self, cluster: &Cluster, orders: Vec<Order>) -> Result<Vec<String>> {
         let latest = self.refresh(cluster, Vec::new())?.removals.list().last().map_or(0, |last| last.issued_ms);
         let (mut ids, mut notes) = (Vec::new(), Vec::new());
-        for (issued_ms, order) in (super::now_ms().max(latest + 1)..).zip(orders.into_iter().flat_map(split)) {
+        for (issued_ms, order) in (now_ms().max(latest + 1)..).zip(orders.into_iter().flat_map(split)) {
             let mut random = [0; 6];
             openssl::rand::rand_bytes(&mut random)?;
             let id: String = random.iter().map(|byte| format!("{byte:02x}")).collect();

@@ -8,7 +8,8 @@ use sparkify_runtime::Cluster;
 use sparkify_schemas::{Kind, Removal};
 use tokio::time::timeout;
 
-use super::{History, Known, Register, Survey, now_ms};
+use super::{History, Known, Register, Survey};
+use crate::clock::now_ms;
 use crate::kafka;
 use crate::store::contract::{Profile, Progress, Writer};
 use crate::store::lake::{self, Archive};

@@ -30,7 +30,8 @@ use self::repairs::Repairs;
 use self::snapshot::Snapshot;
 use self::songs::Songs;
 use self::verdict::{Doubts, Verdict, judge};
-use crate::ingest::{Filter, History, Survey, Upstream, now_ms};
+use crate::clock::now_ms;
+use crate::ingest::{Filter, History, Survey, Upstream};
 use crate::store::contract::{Auditor, Connection, Profile, Progress};
 
 /// How often the store is read, if removals come meanwhile.

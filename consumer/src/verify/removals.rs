@@ -8,7 +8,8 @@ use hashbrown::HashSet;
 use sparkify_schemas::{Removal, Removals, Subject};
 
 use super::entry::Fate;
-use crate::ingest::{Filter, History, NewestPlays, Upstream, now_ms};
+use crate::clock::now_ms;
+use crate::ingest::{Filter, History, NewestPlays, Upstream};
 use crate::store::contract::{Profile, Progress, Writer};
 use crate::store::removing::Next;
 

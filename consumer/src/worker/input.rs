@@ -14,7 +14,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::metrics::Metrics;
-use crate::ingest::{Filter, History, Known, Load, Loader, NewestPlays, Reader, Records, Survey, Upstream, now_ms};
+use crate::clock::now_ms;
+use crate::ingest::{Filter, History, Known, Load, Loader, NewestPlays, Reader, Records, Survey, Upstream};
 use crate::kafka::{self, DeadLetterSender, Group, Share, Sighting};
 use crate::store::batch::Batch;
 use crate::store::contract::Profile;

@@ -12,7 +12,7 @@ use super::health::Work;
 use super::input::{Answer, Input};
 use super::round::Round;
 use super::{Interrupted, Worker};
-use crate::ingest::now_ms;
+use crate::clock::now_ms;
 use crate::store::batch::Batch;
 use crate::store::contract::Writer;
 use crate::store::removing::Next;

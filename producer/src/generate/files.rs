@@ -6,12 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use sparkify_runtime::{Shutdown, Stdout, printable};
+use sparkify_runtime::{Shutdown, Stdout, counted, printable};
 
 use super::cast::Cast;
 use super::sessions::Sessions;
 use crate::clock::{DAY, date};
-use crate::replay::counted;
 
 /// A catalogue up to this size has a file for each song, as the public one does.
 const MAX_SINGLE_SONGS: u64 = 1000;

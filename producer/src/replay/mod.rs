@@ -20,7 +20,6 @@ use sparkify_runtime::{KafkaOptions, Shutdown, printable};
 pub use self::options::{Options, Sending};
 pub use self::player::Player;
 pub use self::shift::Shift;
-pub use self::summary::counted;
 use crate::input::Finder;
 use crate::load::load;
 

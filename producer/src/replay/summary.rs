@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sparkify_runtime::grouped;
+use sparkify_runtime::counted;
 
 use super::metrics::METRICS;
 use super::outlet::Outlet;
@@ -98,8 +98,4 @@ fn describe_rejected(outlet: &Outlet, lines: u64) -> String {
             format!("Rejected {lines}, and sent {letters} to {}.", kafka.settings().namespace.dead_letters())
         }
     }
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }

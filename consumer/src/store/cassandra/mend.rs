@@ -5,12 +5,13 @@ use hashbrown::{HashMap, HashSet};
 use sparkify_schemas::Value;
 use sparkify_schemas::tables::SONG_LISTENERS;
 
+use super::Cassandra;
 use super::notes::Mark;
 use super::removals::Terms;
 use super::revise::USERS_AT_ONCE;
 use super::stored::sessions_of;
 use super::values::{Delete, Put};
-use super::{Cassandra, now_ms};
+use crate::clock::now_ms;
 use crate::store::contract::Mend;
 
 impl Cassandra {

@@ -41,6 +41,7 @@ use self::plays::Writing;
 use self::removals::Terms;
 pub use self::schema::{script, upgrade_script};
 use self::users::Users;
+use crate::clock::now_ms;
 use crate::store::batch::Batch;
 use crate::store::contract::{Admin, Auditor, Mend, Profile, Progress, Pulse, Tracked, Visit, Writer, Written};
 use crate::store::position::{Advance, Extents};
@@ -65,10 +66,6 @@ pub struct Cassandra {
     pulse: Pulse,
     prepared: std::cell::RefCell<hashbrown::HashMap<String, PreparedStatement>>,
     users: Users,
-}
-
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }
 
 impl Cassandra {

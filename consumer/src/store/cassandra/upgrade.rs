@@ -13,12 +13,14 @@ use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use sparkify_schemas::tables::{self, USER_SESSIONS};
 
+use super::Cassandra;
 use super::notes::Mark;
 use super::removals::Terms;
 use super::rules::Revision;
 use super::stored::{PLAY_COLUMNS, PlayRow, version};
 use super::values::Put;
-use super::{Cassandra, now_ms};
+
+use crate::clock::now_ms;
 
 /// Each holds the rows of some users, and is read into memory whole.
 const BUCKETS: usize = 256;

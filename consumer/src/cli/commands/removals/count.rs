@@ -5,10 +5,12 @@ use std::fmt;
 
 use anyhow::Result;
 use hashbrown::HashSet;
+use sparkify_runtime::counted;
 use sparkify_schemas::{Kind, Period, Subject, Subjects};
 
-use super::{Reached, Standing, counted};
-use crate::ingest::{Filter, Filtered, Records, Upstream, now_ms};
+use super::{Reached, Standing};
+use crate::clock::now_ms;
+use crate::ingest::{Filter, Filtered, Records, Upstream};
 use crate::store::contract::Profile;
 use crate::store::position::{Positions, next_offset};
 use crate::store::{Store, postgres, visit};

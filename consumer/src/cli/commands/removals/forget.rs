@@ -11,7 +11,8 @@ use super::count::{Count, Scope};
 use super::{Standing, issue, name_time, name_users, user_file};
 use crate::cli::consent::Consent;
 use crate::cli::output::print;
-use crate::ingest::{Upstream, now_ms};
+use crate::clock::now_ms;
+use crate::ingest::Upstream;
 use crate::store::Store;
 
 #[derive(clap::Args)]

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
-use sparkify_runtime::printable;
+use sparkify_runtime::{counted, printable};
 use sparkify_schemas::{Order, Removal};
 
-use super::{Reached, Standing, counted, name_time, name_users};
+use super::{Reached, Standing, name_time, name_users};
 use crate::cli::output::{ReportFormat, Sheet, print, print_json};
 use crate::ingest::Upstream;
 use crate::store::Store;

@@ -77,10 +77,6 @@ fn issue(upstream: &Upstream, orders: Vec<Order>) -> Result<()> {
     ))
 }
 
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
-}
-
 /// As in `user 10`, or `1,000 users (1, 2, 3, …)`.
 fn name_users(users: &[i64]) -> String {
     const MOST_NAMED: usize = 10;

@@ -4,14 +4,15 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sparkify_runtime::{Cluster, Usage};
+use sparkify_runtime::{Cluster, Usage, counted};
 use sparkify_schemas::{Kind, Order, Period, Retention};
 
 use super::count::{Count, Scope};
-use super::{Standing, counted, issue, name_time};
+use super::{Standing, issue, name_time};
 use crate::cli::consent::Consent;
 use crate::cli::output::print;
-use crate::ingest::{Upstream, now_ms};
+use crate::clock::now_ms;
+use crate::ingest::Upstream;
 use crate::store::{PROFILES, Store, lake};
 
 const KAFKA: &str = "kafka";
